@@ -1,0 +1,1 @@
+"""Pure deciding: no I/O, no clock, no unseeded randomness."""

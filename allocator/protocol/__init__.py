@@ -1,0 +1,1 @@
+"""The contract: events, replies and the records that are stored."""
