@@ -1,0 +1,3 @@
+from allocator.cli.main import main
+
+main(prog_name="allocator")

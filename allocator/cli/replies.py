@@ -1,0 +1,117 @@
+"""Printing replies: JSON Lines for programs, short lines for people."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from allocator.cli.terminal import for_people, print_json_lines, print_lines, safe
+
+Json = dict[str, Any]
+
+MOST_LISTED = 10
+REQUEST_WIDTH = 12
+COLOURS = {"failed": "red", "invalid": "red", "waiting": "yellow"}
+
+
+def print_replies(replies: Sequence[tuple[int, bytes]]) -> None:
+    """Print replies, each given with the number of its event's line."""
+    if for_people():
+        print_lines(line for number, reply in replies for line in describe(msgspec.json.decode(reply), number))
+    else:
+        print_json_lines(reply for _, reply in replies)
+
+
+def describe(reply: Json, line_number: int) -> Iterator[str]:
+    """A line for the answer, and an indented one for each detail and side effect."""
+    if "type" in reply:
+        request, (verdict, text) = reply["request"], _native(reply)
+    else:
+        request, (verdict, text) = next(iter(reply.get("previousIds") or []), None), _rancher(reply)
+    if verdict == "invalid":
+        text = f"line {line_number}: {text}"
+    name = request or "-"
+    if reply.get("pool") not in (None, "default"):
+        name = f"{reply['pool']}/{name}"
+    styled = click.style(verdict, fg=COLOURS.get(verdict, "green"))
+    yield f"{safe(name):<{REQUEST_WIDTH}} {styled} {safe(text)}".rstrip()
+    for detail in _details(reply):
+        yield f"{'':<{REQUEST_WIDTH}}   {safe(detail)}"
+
+
+def port_text(port: Json) -> str:
+    address = f"[{port['ip']}]" if ":" in port["ip"] else port["ip"]
+    return f"{address}:{port['public']}->{port['private']}/{port['protocol']}"
+
+
+def _native(reply: Json) -> tuple[str, str]:
+    match reply["type"]:
+        case "Reserved":
+            return "reserved", _unit(reply)
+        case "GangReserved":
+            return "reserved", f"a gang of {len(reply['units'])}"
+        case "Prioritized":
+            return "ranked", _listed(reply["hosts"]) or "no host"
+        case "Released":
+            return "released", _listed(reply["instances"]) or "nothing"
+        case "Waiting":
+            return "waiting", _cause(reply)
+        case "FailedToAllocate":
+            return "failed", _cause(reply)
+        case "InvalidEvent":
+            return "invalid", reply["message"]
+        case other:
+            return safe(other.lower()), ""
+
+
+def _rancher(reply: Json) -> tuple[str, str]:
+    data = reply.get("data", {})
+    if reply.get("transitioning") == "error":
+        reason, _, message = reply["transitioningMessage"].partition(": ")
+        return ("invalid", message) if reason == "invalid" else ("failed", f"({reason}) {message}")
+    if "prioritizedCandidates" in data:
+        return "ranked", _listed(data["prioritizedCandidates"]) or "no host"
+    ports = [
+        port_text({**port, "ip": port["allocatedIP"], "public": port["publicPort"], "private": port["privatePort"]})
+        for instance in data.get("portReservation", [])
+        for port in instance["allocatedIPs"]
+    ]
+    return "applied", _listed(ports)
+
+
+def _cause(reply: Json) -> str:
+    unit = f", unit {reply['unit']}" if reply.get("unit") is not None else ""
+    return f"({reply['reason']}{unit}) {reply['message']}"
+
+
+def _unit(unit: Json) -> str:
+    text = f"{_listed([_instance(instance) for instance in unit['instances']])} on {unit['host']}"
+    return f"{text}, relaxing {_listed(unit['relaxed'])}" if unit.get("relaxed") else text
+
+
+def _instance(instance: Json) -> str:
+    holds = [*map(port_text, instance.get("ports", [])), *(f"GPU {gpu}" for gpu in instance.get("gpus", []))]
+    return f"{instance['id']} ({_listed(holds)})" if holds else str(instance["id"])
+
+
+def _details(reply: Json) -> Iterator[str]:
+    yield from map(_unit, reply.get("units", []))
+    for verdict in reply.get("verdicts", []):
+        yield f"{verdict['host']}: " + (f"fails {_listed(verdict['failed'])}" if verdict["failed"] else "passes")
+    drift = reply.get("drift", {})
+    effects = {
+        "expired": reply.get("expired"),
+        "moved": [f"{m['instance']} from {m['from']} to {m['to']} ({m['problem']})" for m in reply.get("moved", [])],
+        "lost": reply.get("lost"),
+        "placed": [f"{placed['instance']} on {placed['host']}" for placed in reply.get("placed", [])],
+        "should be running:": drift.get("missing"),
+        "running, but not held here:": drift.get("unknown"),
+        "too many to list:": [f"{count:,} of {name}" for name, count in reply.get("omitted", {}).items()],
+    }
+    yield from (f"{effect} {_listed(items)}" for effect, items in effects.items() if items)
+
+
+def _listed(items: Sequence[str]) -> str:
+    more = len(items) - MOST_LISTED
+    return ", ".join(items[:MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
