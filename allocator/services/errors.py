@@ -1,0 +1,37 @@
+"""Failures that an operator can act on. Each message is one sentence, and never holds a secret."""
+
+import errno
+import os
+import socket
+import ssl
+
+CONNECT_TIMEOUT = 5.0
+
+
+class ServiceError(Exception):
+    """Kafka, Redis or their settings are not as the allocator needs them."""
+
+
+class Unreachable(ServiceError):
+    """A service did not answer, or did not let us in. Trying again later may work."""
+
+
+def network_cause(error: BaseException) -> str | None:
+    """Name the socket or TLS failure behind an error, which the client libraries wrap in vaguer ones."""
+    link: BaseException | None = error
+    while link is not None:
+        match link:
+            case ssl.SSLCertVerificationError():
+                return f"its certificate is not trusted ({link.verify_message.rstrip('.')})"
+            case ssl.SSLError():
+                return f"TLS failed ({(link.reason or 'no reason given').lower().replace('_', ' ')})"
+            case socket.gaierror():
+                return "the host name is not known"
+            case TimeoutError():
+                return "it did not answer in time"
+            case OSError(errno=int(code)) if code not in (errno.ECONNRESET, errno.EPIPE):
+                return os.strerror(code).lower()
+            case OSError(errno=None) if f"[Errno {errno.ECONNREFUSED}]" in str(link):
+                return "connection refused"  # asyncio folds the failures of a name's addresses into one text
+        link = link.__cause__ or link.__context__
+    return None

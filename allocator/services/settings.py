@@ -1,0 +1,116 @@
+"""Where the services are and how to log in to them, from ALLOCATOR_* variables or arguments."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from allocator.services.errors import ServiceError
+from allocator.services.redis_url import parse_redis_url
+
+_BROKER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w-]{1,63}(\.[\w-]{1,63})*\.?)(:(?P<port>\d{1,5}))?", re.ASCII)
+_PREFIX = re.compile(r"[A-Za-z0-9._-]{1,128}")
+
+
+class Settings(BaseSettings):
+    """Each field is read from ALLOCATOR_ and its name in capitals, unless it is given as an argument."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="ALLOCATOR_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    kafka: str = "127.0.0.1:9092"
+    redis: str = Field(default="redis://127.0.0.1:6379", repr=False)  # may hold a password
+    prefix: str = "allocator"
+
+    partitions: int | None = Field(default=None, ge=1, le=1024)
+    replication: int | None = Field(default=None, ge=1, le=32)
+    min_insync_replicas: int | None = Field(default=None, ge=1, le=32)
+
+    kafka_tls: bool = False
+    kafka_ca_file: FilePath | None = None
+    kafka_cert_file: FilePath | None = None
+    kafka_key_file: FilePath | None = None
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+    kafka_password_file: FilePath | None = None
+
+    redis_ca_file: FilePath | None = None
+    redis_cert_file: FilePath | None = None
+    redis_key_file: FilePath | None = None
+    redis_username: str | None = None
+    redis_password: SecretStr | None = None
+    redis_password_file: FilePath | None = None
+    sentinel_username: str | None = None
+    sentinel_password: SecretStr | None = None
+    sentinel_password_file: FilePath | None = None
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """Read the environment, with the arguments that are not None on top. Raises ServiceError on a bad value."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            message = problem["msg"].removeprefix("Value error, ")
+            variable = "".join(f"ALLOCATOR_{str(name).upper()}: " for name in problem["loc"][:1])
+            raise ServiceError(variable + message) from None
+
+    @field_validator("kafka")
+    @classmethod
+    def _brokers(cls, value: str) -> str:
+        brokers = [broker.strip() for broker in value.split(",")]
+        for broker in brokers:
+            match = _BROKER.fullmatch(broker)
+            if not match or int(match["port"] or 0) > 65535:
+                raise ValueError("give host:port, or several with commas")
+        return ",".join(brokers)
+
+    @field_validator("redis")
+    @classmethod
+    def _redis_url(cls, value: str) -> str:
+        parse_redis_url(value)
+        return value
+
+    @field_validator("prefix")
+    @classmethod
+    def _prefix(cls, value: str) -> str:
+        if not _PREFIX.fullmatch(value):
+            raise ValueError("use 1 to 128 letters, digits, dots, dashes and underscores")
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in ("kafka_password", "redis_password", "sentinel_password"):
+            if getattr(self, name) and getattr(self, f"{name}_file"):
+                raise ValueError(f"set ALLOCATOR_{name.upper()} or ALLOCATOR_{name.upper()}_FILE, not both")
+        for name in ("kafka", "redis"):
+            if getattr(self, f"{name}_key_file") and not getattr(self, f"{name}_cert_file"):
+                raise ValueError(f"ALLOCATOR_{name.upper()}_KEY_FILE needs ALLOCATOR_{name.upper()}_CERT_FILE")
+        login = (self.kafka_sasl_mechanism, self.kafka_username, self.kafka_password or self.kafka_password_file)
+        if any(login) and not all(login):
+            raise ValueError(
+                "a Kafka login needs all of ALLOCATOR_KAFKA_SASL_MECHANISM, ALLOCATOR_KAFKA_USERNAME "
+                "and ALLOCATOR_KAFKA_PASSWORD (or ALLOCATOR_KAFKA_PASSWORD_FILE)"
+            )
+        # Someone who names a certificate expects encryption: never carry on without it.
+        if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_tls:
+            raise ValueError("a Kafka certificate is set, but TLS is off: set ALLOCATOR_KAFKA_TLS=true")
+        if (self.redis_ca_file or self.redis_cert_file) and not parse_redis_url(self.redis).tls:
+            raise ValueError("a Redis certificate is set, but TLS is off: start ALLOCATOR_REDIS with rediss")
+        return self
+
+
+def secret(value: SecretStr | None, file: Path | None) -> str | None:
+    """A password given directly or in a file. The file is read for each new client, so that it can be rotated."""
+    if file is None:
+        return value.get_secret_value() if value else None
+    try:
+        return file.read_text(encoding="utf-8-sig").rstrip("\n")
+    except OSError as error:
+        raise ServiceError(f"cannot read the password file {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ServiceError(f"the password file {file} is not UTF-8 text") from None
