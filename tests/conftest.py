@@ -1,0 +1,45 @@
+"""Real services for tests. One that cannot start fails the test; nothing is skipped."""
+
+import os
+import uuid
+
+import pytest
+
+from allocator.services.settings import Settings
+from tests.services.containers import any_kafka, any_redis
+from tests.services.workers import Workers
+
+
+def pytest_configure():
+    # A developer's own settings may point at a live service.
+    for name in [name for name in os.environ if name.startswith("ALLOCATOR_") and "_TEST_" not in name]:
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """One broker for all tests, at `kafka.address`. Do not kill it."""
+    with any_kafka() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    """One Redis for all tests, at `redis.url`. Do not kill or reconfigure it."""
+    with any_redis() as server:
+        yield server
+
+
+@pytest.fixture
+def settings(kafka, redis):
+    """Settings under a fresh prefix. Vary them with `settings.model_copy(update={...})`."""
+    return Settings(kafka=kafka.address, redis=redis.url, prefix=f"test-{uuid.uuid4().hex[:12]}", partitions=3)
+
+
+@pytest.fixture
+def workers(settings):
+    """Starts `allocator worker` processes with `workers.add()`, and kills them after the test."""
+    with Workers(settings) as group:
+        yield group
+        for worker in group:
+            print(f"--- {worker.name}\n{worker.log[-6000:]}")  # pytest shows it if the test failed
