@@ -1,13 +1,13 @@
-"""The options that say where the services are."""
+"""Options that several commands share."""
 
+import logging
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import click
-from pydantic import ValidationError
 
-from allocator.cli.terminal import Failure
 from allocator.services.settings import Settings
 
 _FLAGS = {
@@ -22,8 +22,10 @@ def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def with_settings(*args: Any, **options: Any) -> Any:
-        flags = {name: value for name in _FLAGS if (value := options.pop(name)) is not None}
-        return command(*args, settings=_load(flags), **options)
+        # Unless the command sets up logging, Python would print each of aiokafka's attempts to reconnect.
+        logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+        settings = Settings.load(**{name: options.pop(name) for name in _FLAGS})
+        return command(*args, settings=settings, **options)
 
     for name, (metavar, meaning) in reversed(_FLAGS.items()):
         text = f"{meaning}  [env: ALLOCATOR_{name.upper()}; default: {Settings.model_fields[name].default}]"
@@ -31,11 +33,20 @@ def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_settings
 
 
-def _load(flags: dict[str, Any]) -> Settings:
-    try:
-        return Settings(**flags)
-    except ValidationError as error:
-        # The error's own text quotes the input, which may hold a password.
-        problem = error.errors()[0]
-        setting = "".join(f"ALLOCATOR_{str(name).upper()}: " for name in problem["loc"][:1])
-        raise Failure(setting + problem["msg"].removeprefix("Value error, ")) from None
+def _check_pool(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name):
+        raise click.BadParameter("use 1 to 64 letters, digits, dots, dashes and underscores.")
+    return name
+
+
+pool_option = click.option(
+    "--pool", default="default", show_default=True, metavar="NAME", callback=_check_pool, help="The pool."
+)
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for the workers.",
+)

@@ -23,6 +23,12 @@ def print_replies(replies: Sequence[tuple[int, bytes]]) -> None:
         print_json_lines(reply for _, reply in replies)
 
 
+def is_invalid(reply: bytes) -> bool:
+    """Whether a reply, in either form, says that its event was malformed."""
+    fields: dict[str, str] = msgspec.json.decode(reply)
+    return fields.get("type") == "InvalidEvent" or fields.get("transitioningMessage", "").startswith("invalid: ")
+
+
 def describe(reply: Json, line_number: int) -> Iterator[str]:
     """A line for the answer, and an indented one for each detail and side effect."""
     if "type" in reply:

@@ -78,8 +78,13 @@ class Progress:
         line = f"{self._count:,} {self._noun}, {self._count / (now - self._started):,.0f} a second"
         if self.total:
             line = f"{min((self._count if done is None else done) / self.total, 1):4.0%}  {line}"
-        click.echo(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
-        Progress._drawn = True
+        self.say(line)
+
+    def say(self, text: str) -> None:
+        """Show text in the line's place, until the next count."""
+        if sys.stderr.isatty():
+            click.echo(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
+            Progress._drawn = True
 
     @classmethod
     def erase(cls) -> None:

@@ -1,0 +1,184 @@
+"""`allocator report`: a machine describes itself, and keeps saying that it is alive."""
+
+import asyncio
+import socket
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+import click
+import msgspec
+import psutil
+
+from allocator.cli.metrics import DEFAULTS, Metric, MetricError
+from allocator.cli.options import pool_option, service_options, timeout_option
+from allocator.cli.terminal import Failure, print_json_lines, safe
+from allocator.client import Client, FailedToAllocate, InvalidEvent, NoReply, Settings
+from allocator.protocol.parse import Invalid, parse
+
+Json = dict[str, Any]
+
+# cpu_percent() measures from its last call, so the first heartbeat needs some time behind it.
+FIRST_SAMPLE_SECONDS = 0.2
+
+
+def _pairs(_context: click.Context, _option: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    for name, equals, _ in pairs:
+        if not (name and equals):
+            raise click.BadParameter(f"{name + equals!r} is not of the form NAME=VALUE.")
+    return {name: value for name, _, value in pairs}
+
+
+def _metrics(_context: click.Context, _option: click.Parameter, texts: Sequence[str]) -> list[Metric]:
+    try:
+        asked = [Metric.parse(text) for text in texts]
+        for metric in asked:
+            metric.read()
+    except MetricError as error:
+        raise click.BadParameter(safe(str(error))) from None
+    return list({metric.name: metric for metric in [*map(Metric.parse, DEFAULTS), *asked]}.values())
+
+
+@click.command()
+@click.option("--host", metavar="ID", default=socket.gethostname, help="The host's id.  [default: its host name]")
+@pool_option
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="CALL",
+    callback=_metrics,
+    help=f"A psutil call to report, beside {', '.join(DEFAULTS)}. Repeatable.",
+)
+@click.option(
+    "--resource",
+    "resources",
+    multiple=True,
+    metavar="NAME=AMOUNT",
+    callback=_pairs,
+    help="Another resource, or another amount of cpu or memory. Repeatable.",
+)
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_pairs,
+    help="A label to give the host if it is new. Repeatable.",
+)
+@click.option("--no-register", is_flag=True, help="Only send heartbeats, for a host that someone else describes.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0, min_open=True),
+    default=10,
+    show_default=True,
+    metavar="SECONDS",
+    help="The time between heartbeats.",
+)
+@click.option("--once", is_flag=True, help="Send one heartbeat, and stop.")
+@click.option("--print", "print_only", is_flag=True, help="Print the events for a new host, and send nothing.")
+@timeout_option
+@service_options
+def report(
+    host: str,
+    pool: str,
+    metrics: list[Metric],
+    resources: dict[str, str],
+    labels: dict[str, str],
+    no_register: bool,
+    interval: float,
+    once: bool,
+    print_only: bool,
+    timeout: float,
+    settings: Settings,
+) -> None:
+    """Register this machine as a host with its real CPU and memory, then send heartbeats with psutil metrics.
+
+    On a host that exists, only the resources are replaced: its labels, taints, cordon and the rest stay.
+    If the host is removed while this runs, it is registered again.
+    """
+    real = {"cpu": psutil.cpu_count(), "memory": psutil.virtual_memory().total}
+    description = {"id": host, "resources": real | resources} | ({"labels": labels} if labels else {})
+    put = {"type": "host.put", "host": description}
+    if isinstance(checked := parse(_encode(put, pool)), Invalid):
+        raise Failure(checked.message)
+    beats = _heartbeats(host, metrics, None if once else interval)
+    if print_only:
+        asyncio.run(_print(None if no_register else put, beats, pool))
+        return
+    client = Client(settings, pool=pool, timeout=timeout)
+    try:
+        asyncio.run(_send(client, None if no_register else description, beats, once))
+    except (FailedToAllocate, InvalidEvent) as error:
+        raise Failure(error.message) from error
+
+
+async def _heartbeats(host: str, metrics: list[Metric], interval: float | None) -> AsyncIterator[Json]:
+    # psutil keeps cpu_percent()'s last sample for each thread, so all reading is done on this one.
+    psutil.cpu_percent()
+    await asyncio.sleep(FIRST_SAMPLE_SECONDS)
+    while True:
+        values = {}
+        for metric in metrics:
+            try:
+                values[metric.name] = metric.read()
+            except MetricError as error:
+                _tell(f"Left out of this heartbeat: {error}")
+        yield {"type": "host.report", "host": host, "metrics": values}
+        if interval is None:
+            return
+        await asyncio.sleep(interval)
+
+
+async def _print(put: Json | None, beats: AsyncIterator[Json], pool: str) -> None:
+    if put:
+        print_json_lines([_encode(put, pool)])
+    async for beat in beats:
+        print_json_lines([_encode(beat, pool)])
+
+
+async def _send(client: Client, description: Json | None, beats: AsyncIterator[Json], once: bool) -> None:
+    registered = description is None
+    async with client:
+        async for beat in beats:
+            try:
+                if registered and await _try_on_host(client, beat, missing_ok=description is not None):
+                    continue
+                if description is not None:
+                    await _register(client, description)
+                    registered = True
+                    await client.send(beat)
+            except NoReply as error:
+                if once:
+                    raise
+                _tell(f"Heartbeat missed: {error}")
+
+
+async def _register(client: Client, description: Json) -> None:
+    # host.put would wipe what an operator has set, so it is only for a host that is not there.
+    update = {"type": "host.update", "host": {"id": description["id"], "resources": description["resources"]}}
+    known = await _try_on_host(client, update, missing_ok=True)
+    if not known:
+        await client.send({"type": "host.put", "host": description})
+    amounts = ", ".join(f"{name} {amount}" for name, amount in description["resources"].items())
+    _tell(f"{'Updated' if known else 'Registered'} host {description['id']}: {amounts}")
+
+
+async def _try_on_host(client: Client, event: Json, missing_ok: bool) -> bool:
+    """Send an event about the host; False if there is no such host."""
+    try:
+        await client.send(event)
+    except FailedToAllocate as error:
+        if missing_ok and error.reason == "not_found":
+            return False
+        raise
+    return True
+
+
+def _encode(event: Json, pool: str) -> bytes:
+    return msgspec.json.encode({"id": uuid.uuid4().hex, "pool": pool, **event})
+
+
+def _tell(message: str) -> None:
+    click.echo(safe(message), err=True)

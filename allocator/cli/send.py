@@ -1,0 +1,141 @@
+"""`allocator send`: a file of events through Kafka and the workers."""
+
+import asyncio
+import sys
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import Future
+from typing import BinaryIO
+
+import click
+
+from allocator.cli.lines import Line, file_size, read_batches
+from allocator.cli.options import service_options, timeout_option
+from allocator.cli.replies import is_invalid, print_replies
+from allocator.cli.terminal import Failure, Progress
+from allocator.client.exchange import Exchange, abandon
+from allocator.services.errors import ServiceError
+from allocator.services.kafka import check_reachable
+from allocator.services.settings import Settings
+
+# Enough unanswered events to keep a worker's batches full, and few enough to hold in memory.
+WINDOW_EVENTS = 5000
+WINDOW_BYTES = 32 * 1024 * 1024
+NOTICE_SECONDS = 2
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@timeout_option
+@service_options
+def send(file: BinaryIO, timeout: float, settings: Settings) -> None:
+    """Send the events in FILE to the workers, and print their replies in the file's order.
+
+    FILE has one JSON event a line; - is standard input. Exits 1 if any event was invalid.
+    An event whose id its pool has seen gets its first reply again, so a file that was cut short can be sent again.
+    """
+    sys.exit(1 if asyncio.run(Sender(file, settings, timeout).run()) else 0)
+
+
+class Sender:
+    """One task sends lines while the window has room; another prints replies as the oldest come in."""
+
+    def __init__(self, file: BinaryIO, settings: Settings, timeout: float) -> None:
+        self._file = file
+        self._settings = settings
+        self._timeout = timeout
+        self._window: deque[tuple[Line, asyncio.Future[bytes]]] = deque()
+        self._window_bytes = 0
+        self._has_room = asyncio.Event()
+        self._has_work = asyncio.Event()
+        self._saw_invalid = False
+
+    async def run(self) -> bool:
+        """Whether any event was invalid."""
+        exchange = Exchange(self._settings, patience=self._timeout)
+        with Progress("events", file_size(self._file)) as progress:
+            notice = _notice(progress, "Waiting for Kafka, and for a worker to create the topics")
+            async with exchange:
+                notice.cancel()
+                feeder = asyncio.create_task(self._feed(exchange))
+                feeder.add_done_callback(lambda _: self._has_work.set())
+                try:
+                    while await self._next_is_answered(feeder, progress):
+                        self._print_answered(progress)
+                    feeder.result()
+                finally:
+                    feeder.cancel()
+                    await asyncio.gather(feeder, return_exceptions=True)
+                    for _, reply in self._window:
+                        abandon(reply)
+        return self._saw_invalid
+
+    async def _feed(self, exchange: Exchange) -> None:
+        async for batch in _in_background(read_batches(self._file)):
+            for line in batch:
+                while len(self._window) >= WINDOW_EVENTS or self._window_bytes >= WINDOW_BYTES:
+                    self._has_room.clear()
+                    await self._has_room.wait()
+                self._window.append((line, await exchange.submit(line.raw)))
+                self._window_bytes += len(line.raw)
+                self._has_work.set()
+
+    async def _next_is_answered(self, feeder: asyncio.Task[None], progress: Progress) -> bool:
+        """Wait for the oldest line's reply; False once there are no more lines."""
+        while not self._window:
+            if feeder.done():
+                return False
+            self._has_work.clear()
+            await self._has_work.wait()
+        line, reply = self._window[0]
+        notice = _notice(progress, f"Waiting for a worker to answer line {line.number}")
+        await asyncio.wait([reply], timeout=self._timeout)
+        notice.cancel()
+        if reply.done() and reply.exception() is None:
+            return True
+        cause = reply.exception() if reply.done() else await self._cause_of_silence()
+        raise Failure(f"no reply to line {line.number}: {cause}. Events already sent may still be decided.")
+
+    async def _cause_of_silence(self) -> str:
+        try:
+            await check_reachable(self._settings)
+        except ServiceError as error:
+            return str(error)
+        return (
+            f"no worker answered in {self._timeout:g} s; check that `allocator worker` is running and healthy "
+            f"on Kafka at {self._settings.kafka} with the prefix {self._settings.prefix}"
+        )
+
+    def _print_answered(self, progress: Progress) -> None:
+        replies = []
+        while self._window and self._window[0][1].done() and self._window[0][1].exception() is None:
+            line, reply = self._window.popleft()
+            self._window_bytes -= len(line.raw)
+            self._saw_invalid = self._saw_invalid or is_invalid(reply.result())
+            replies.append((line.number, reply.result()))
+        print_replies(replies)
+        progress.advance(len(replies), done=line.end)
+        self._has_room.set()
+
+
+def _notice(progress: Progress, text: str) -> asyncio.TimerHandle:
+    return asyncio.get_running_loop().call_later(NOTICE_SECONDS, progress.say, text)
+
+
+async def _in_background(batches: Iterator[list[Line]]) -> AsyncIterator[list[Line]]:
+    """Read in daemon threads. Python would wait at exit for asyncio's own, which may be blocked on a pipe."""
+
+    def read(result: Future[list[Line] | None]) -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(next(batches, None))
+            except OSError as error:
+                result.set_exception(error)
+
+    while True:
+        result: Future[list[Line] | None] = Future()
+        threading.Thread(target=read, args=(result,), daemon=True).start()
+        if (batch := await asyncio.wrap_future(result)) is None:
+            return
+        yield batch

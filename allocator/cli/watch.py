@@ -1,0 +1,116 @@
+"""`allocator watch`: what an agent sees."""
+
+import asyncio
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+from contextlib import aclosing
+from typing import Any, BinaryIO
+
+import click
+import msgspec
+
+from allocator.cli.lines import file_size
+from allocator.cli.options import pool_option, service_options, timeout_option
+from allocator.cli.replies import port_text
+from allocator.cli.terminal import Failure, Progress, for_people, print_json_lines, print_lines, safe
+from allocator.client import CaughtUp, Change, Current, Gone, Reservation, Settings, watching
+from allocator.engine.journal import JournalError, read_entry
+from allocator.engine.pool import Pool
+from allocator.engine.reservations import reservations
+
+
+@click.command()
+@click.argument("journal", type=click.File("rb"), required=False)
+@click.option("--host", metavar="ID", help="Only what is held on this host.  [default: the whole pool]")
+@pool_option
+@click.option("--once", is_flag=True, help="Print the current reservations, and stop.")
+@timeout_option
+@service_options
+def watch(
+    journal: BinaryIO | None, host: str | None, pool: str, once: bool, timeout: float, settings: Settings
+) -> None:
+    """Print the current reservations, a mark once caught up, and then each change.
+
+    It follows the live service until it is interrupted. Given a JOURNAL file, it prints what a watch that began
+    before the first event would have seen, or with --once, what stood after the last.
+    """
+    view = watching.View(pool, host)
+    if journal is None:
+        asyncio.run(_watch_service(settings, pool, view, once, timeout))
+        return
+    try:
+        _watch_journal(journal, pool, view, once)
+    except JournalError as error:
+        raise Failure(f"{journal.name}: {error}") from error
+
+
+async def _watch_service(settings: Settings, pool: str, view: watching.View, once: bool, patience: float) -> None:
+    with Progress("records") as progress:
+        async with aclosing(watching.watch(settings, pool, view, patience, progress.advance)) as batches:
+            async for changes in batches:
+                _print(changes)
+                if once:
+                    return
+
+
+def _watch_journal(journal: BinaryIO, name: str, view: watching.View, once: bool) -> None:
+    pool, others, done = Pool(name), set(), 0
+    with Progress("entries", file_size(journal)) as progress:
+        for line in journal:
+            done += len(line)
+            progress.advance(done=done)
+            if not (entry := line.removeprefix(BOM_UTF8).strip()):
+                continue
+            if (owner := read_entry(entry).pool) != name:
+                others.add(owner)
+                continue
+            changes = view.fold(reservations(name, pool.fold(entry)))
+            if not once:
+                _print([CaughtUp(), *changes] if pool.seq == 1 else changes)
+    if others and not pool.seq:
+        raise Failure(f"{journal.name} has no pool {name}; give --pool one of: {', '.join(sorted(others))}")
+    if once or not pool.seq:
+        _print(view.opening())
+
+
+def _print(changes: Sequence[Change]) -> None:
+    if not changes:
+        return
+    if for_people():
+        print_lines(safe(_as_text(change)) for change in changes)
+    else:
+        print_json_lines(msgspec.json.encode(_as_json(change)) for change in changes)
+
+
+def _as_json(change: Change) -> dict[str, Any]:
+    match change:
+        case Current(reservation):
+            return {"type": "Current", "id": reservation.id, "reservation": reservation.model_dump()}
+        case Gone(last, reason, to):
+            return {"type": "Gone", "id": last.id, "reason": reason, "to": to, "last": last.model_dump()}
+        case CaughtUp():
+            return {"type": "CaughtUp"}
+
+
+def _as_text(change: Change) -> str:
+    match change:
+        case Current(reservation):
+            return f"{reservation.id:<12} {reservation.state}{_holdings(reservation)}"
+        case Gone(last, reason, to):
+            return f"{last.id:<12} {reason}" + (f" to {to}" if to else "")
+        case CaughtUp():
+            return "-- caught up --"
+
+
+def _holdings(reservation: Reservation) -> str:
+    if reservation.host is None:
+        return ""
+    parts = [
+        f" on {reservation.host}",
+        f"placement {reservation.placement}",
+        *(f"{name} {amount}" for name, amount in reservation.resources.items()),
+        *(port_text(port.model_dump()) for port in reservation.ports),
+        *(f"GPU {gpu.id}" + (f" x {gpu.share:g}" if gpu.share < 1 else "") for gpu in reservation.gpus),
+        *(f"volume {volume}" for volume in reservation.volumes),
+    ]
+    return ", ".join(parts)

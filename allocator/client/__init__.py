@@ -1,0 +1,29 @@
+"""An async client for producers and agents. It talks to Kafka only.
+
+The names here, and the reply models in `allocator.protocol.replies`, are its public surface.
+"""
+
+from allocator.client.client import Client
+from allocator.client.errors import FailedToAllocate, InvalidEvent, NoReply, NotPlaced
+from allocator.client.requests import Instance
+from allocator.client.watching import CaughtUp, Change, Current, Gone
+from allocator.protocol.replies import Reservation, Reserved
+from allocator.services.errors import ServiceError
+from allocator.services.settings import Settings
+
+__all__ = [
+    "CaughtUp",
+    "Change",
+    "Client",
+    "Current",
+    "FailedToAllocate",
+    "Gone",
+    "Instance",
+    "InvalidEvent",
+    "NoReply",
+    "NotPlaced",
+    "Reservation",
+    "Reserved",
+    "ServiceError",
+    "Settings",
+]

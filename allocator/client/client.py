@@ -1,0 +1,160 @@
+"""The calls that producers and agents make."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, Self, TypeVar, Unpack
+
+import msgspec
+from pydantic import TypeAdapter
+
+from allocator.client import errors
+from allocator.client.exchange import Exchange, abandon
+from allocator.client.queue import QueueWatcher
+from allocator.client.requests import CallOptions, HostOptions, Instance, LifeOptions, RequestOptions
+from allocator.client.watching import Change, View, watch
+from allocator.protocol import replies
+from allocator.protocol.replies import Applied, GangReserved, Prioritized, Released, Reserved, Waiting
+from allocator.services.errors import ServiceError, Unreachable
+from allocator.services.settings import Settings
+
+Answer = Prioritized | Reserved | GangReserved | Released | Applied | Waiting
+Expected = TypeVar("Expected", bound=Answer)
+
+PAUSE_AFTER_FAILURE_SECONDS = 0.5
+
+_REPLY: TypeAdapter[replies.Reply] = TypeAdapter(replies.Reply)
+
+
+class Client:
+    """A connection to the allocator through Kafka. Open it with `async with`, and share it between tasks.
+
+    `settings` default to the ALLOCATOR_* environment. A call gives up after `timeout` seconds. It sends its event
+    again, with the same id, if Kafka fails or after `retry_after` seconds of silence, a wait that doubles each time.
+    """
+
+    def __init__(
+        self, settings: Settings | None = None, *, pool: str = "default", timeout: float = 30, retry_after: float = 5
+    ) -> None:
+        if not (timeout > 0 and retry_after > 0):
+            raise ValueError("timeout and retry_after must be positive")
+        self._settings = settings or Settings.load()
+        self._pool = pool
+        self._timeout = timeout
+        self._retry_after = retry_after
+        self._exchange = Exchange(self._settings, patience=timeout)
+        self._queues: dict[str, QueueWatcher] = {}
+
+    async def __aenter__(self) -> Self:
+        await self._exchange.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        watches = [queue.task for queue in self._queues.values()]
+        for task in watches:
+            task.cancel()
+        await asyncio.gather(self._exchange.__aexit__(), *watches, return_exceptions=True)
+
+    async def reserve(self, instances: Sequence[Instance], **options: Unpack[RequestOptions]) -> Reserved:
+        """Hold the instances on one host, or raise FailedToAllocate.
+
+        With `wait=True` a unit that does not fit joins the queue, and the call returns once it is placed.
+        If the timeout or a release comes first, it raises NotPlaced.
+        """
+        deadline = asyncio.get_running_loop().time() + options.get("timeout", self._timeout)
+        reply = await self._ask({"type": "reserve", "instances": instances, **options})
+        if not isinstance(reply, Waiting):
+            return _expect(Reserved, reply)
+        if reply.pool not in self._queues or self._queues[reply.pool].task.done():
+            self._queues[reply.pool] = QueueWatcher(self._settings, reply.pool, self._timeout)
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await self._queues[reply.pool].placement(reply, [each["id"] for each in instances])
+        except TimeoutError:
+            raise errors.NotPlaced(reply, released=False) from None
+
+    async def prioritize(self, instances: Sequence[Instance] = (), **options: Unpack[RequestOptions]) -> Prioritized:
+        """List the hosts that could take the instances, best first. Holds nothing."""
+        return _expect(Prioritized, await self._ask({"type": "prioritize", "instances": instances, **options}))
+
+    async def release(self, instances: Sequence[str], **options: Unpack[HostOptions]) -> Released:
+        """Free all that these instances hold and forget them, or take them out of the queue."""
+        return _expect(Released, await self._ask({"type": "release", "instances": instances, **options}))
+
+    async def start(self, instances: Sequence[str], **options: Unpack[LifeOptions]) -> Applied:
+        """Mark instances as running. An agent gives `placements`, and boots them only if this returns."""
+        return _expect(Applied, await self._ask({"type": "start", "instances": instances, **options}))
+
+    async def stop(self, instances: Sequence[str], **options: Unpack[HostOptions]) -> Applied:
+        """Say that instances have stopped, which frees their ports."""
+        return _expect(Applied, await self._ask({"type": "stop", "instances": instances, **options}))
+
+    async def reject(self, instances: Sequence[str], **options: Unpack[HostOptions]) -> Applied:
+        """Say that `host` will not run these instances, so that they are placed elsewhere."""
+        return _expect(Applied, await self._ask({"type": "reject", "instances": instances, **options}))
+
+    async def send(self, event: Mapping[str, Any], **options: Unpack[CallOptions]) -> Answer:
+        """Send an event of any `type` and return its reply, Waiting included. Failures raise, as in every call."""
+        if "type" not in event:
+            raise errors.InvalidEvent("an event needs a `type`")
+        return await self._ask({**event, **options})
+
+    async def watch(self, host: str | None = None, *, pool: str | None = None) -> AsyncGenerator[Change]:
+        """Yield a Current for each instance held on `host`, then CaughtUp, then a Current or Gone for each change.
+
+        With no host it follows every instance of the pool, waiting and lost ones too.
+        """
+        pool = pool or self._pool
+        async with aclosing(watch(self._settings, pool, View(pool, host), self._timeout)) as batches:
+            async for changes in batches:
+                for change in changes:
+                    yield change
+
+    async def _ask(self, event: dict[str, Any]) -> Answer:
+        seconds = event.pop("timeout", self._timeout)
+        for name, default in (("id", uuid.uuid4().hex), ("pool", self._pool)):
+            if event.get(name) is None:
+                event[name] = default
+        try:
+            raw = msgspec.json.encode(event)
+        except (TypeError, ValueError) as error:
+            raise errors.InvalidEvent(f"the event cannot be written as JSON: {error}") from None
+        reply = _REPLY.validate_json(await self._insist(raw, event["id"], seconds))
+        if isinstance(reply, replies.InvalidEvent):
+            raise errors.InvalidEvent(reply.message)
+        if isinstance(reply, replies.FailedToAllocate):
+            raise errors.FailedToAllocate(reply)
+        return reply
+
+    async def _insist(self, raw: bytes, event_id: str, seconds: float) -> bytes:
+        """Send until any one copy is answered. The worker decides an id once, so copies do no harm."""
+        copies: set[asyncio.Future[bytes]] = set()
+        silence = self._retry_after
+        cause = f"is `allocator worker` running with the prefix {self._settings.prefix}?"
+        try:
+            async with asyncio.timeout(seconds):
+                while True:
+                    try:
+                        copies.add(await self._exchange.submit(raw))
+                        done, _ = await asyncio.wait(copies, timeout=silence, return_when=asyncio.FIRST_COMPLETED)
+                        if done:
+                            copies.remove(first := done.pop())
+                            return first.result()
+                        silence *= 2
+                    except Unreachable as error:
+                        cause = str(error)
+                        await asyncio.sleep(PAUSE_AFTER_FAILURE_SECONDS)
+        except TimeoutError:
+            failure = errors.NoReply(f"no reply to event {event_id} in {seconds:g} s: {cause}")
+            failure.event_id = event_id
+            raise failure from None
+        finally:
+            for copy in copies:
+                abandon(copy)
+
+
+def _expect(kind: type[Expected], reply: Answer) -> Expected:
+    if not isinstance(reply, kind):
+        raise ServiceError(f"event {reply.request} was answered with {reply.type}, where {kind.__name__} was due")
+    return reply

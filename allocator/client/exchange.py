@@ -1,0 +1,145 @@
+"""Events out and replies back, matched by the `correlation-id` header.
+
+No reply is missed, however quickly it comes: the end of a results partition is noted before the first event is sent
+to a pool that lives there, and the partition is read from that offset on.
+"""
+
+import asyncio
+import itertools
+import uuid
+from collections import defaultdict
+from contextlib import aclosing
+from functools import lru_cache, partial
+from typing import Any, Self
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
+
+from allocator.client.topics import await_topics, follow
+from allocator.protocol.limits import MAX_EVENT_BYTES
+from allocator.protocol.parse import Invalid, parse
+from allocator.services import kafka
+from allocator.services.errors import ServiceError
+from allocator.services.reading import end_offset
+from allocator.services.settings import Settings
+from allocator.services.topics import Topics, home
+
+CORRELATION_HEADER = "correlation-id"
+BATCH_BYTES = 256 * 1024
+
+_home = lru_cache(maxsize=4096)(home)
+
+
+class Exchange:
+    """Carries raw events to the workers. It sends each once; deadlines and retries are its callers' business."""
+
+    def __init__(self, settings: Settings, patience: float) -> None:
+        self._settings = settings
+        self._patience = patience
+        self._topics = Topics(settings.prefix)
+        self._partitions = 0
+        self._producer: Any = None
+        self._producer_failed = False
+        self._readers: dict[int, asyncio.Task[None]] = {}
+        self._awaited: defaultdict[int, dict[bytes, asyncio.Future[bytes]]] = defaultdict(dict)
+        self._turn = asyncio.Lock()  # first come, first sent, even when the producer's buffer is full
+        name = uuid.uuid4().hex.encode()
+        self._correlations = (b"%s-%d" % (name, number) for number in itertools.count())
+
+    async def __aenter__(self) -> Self:
+        needed = (self._topics.requests, self._topics.results)
+        self._partitions = await await_topics(self._settings, *needed, patience=self._patience)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._partitions = 0
+        for partition in self._awaited:
+            self._fail_all(partition, ServiceError("the client was closed before the reply came"))
+        for reader in self._readers.values():
+            reader.cancel()
+        await asyncio.gather(*self._readers.values(), self._stop_producer(), return_exceptions=True)
+
+    async def submit(self, raw: bytes) -> asyncio.Future[bytes]:
+        """Queue an event behind those submitted before. The future gets its reply, or a ServiceError.
+
+        Cancel the future to stop waiting; the event may be decided all the same.
+        """
+        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        event = parse(raw)
+        # Other faults are for the worker to judge: it may be newer than we are, or have plug-ins that we lack.
+        if isinstance(event, Invalid) and len(raw) > MAX_EVENT_BYTES:
+            reply.set_result(event.reply)
+            return reply
+        try:
+            async with self._turn:
+                await self._post(raw, event.pool, reply)
+        except BaseException as error:
+            reply.cancel()
+            if isinstance(error, KafkaError):
+                self._producer_failed = True
+                raise kafka.explain(error, self._settings) from error
+            raise
+        return reply
+
+    async def _post(self, raw: bytes, pool: str, reply: asyncio.Future[bytes]) -> None:
+        if not self._partitions:
+            raise ServiceError("the client is not open: use it inside `async with`")
+        partition = _home(pool, self._partitions)
+        if self._producer is None or self._producer_failed:
+            await self._replace_producer()
+        if partition not in self._readers or self._readers[partition].done():
+            start = await end_offset(self._settings, self._topics.results, partition)
+            self._readers[partition] = asyncio.create_task(self._read(partition, start))
+        correlation, awaited = next(self._correlations), self._awaited[partition]
+        awaited[correlation] = reply
+        reply.add_done_callback(lambda _: awaited.pop(correlation))
+        delivery = await self._producer.send(
+            self._topics.requests, raw, pool.encode(), partition, headers=[(CORRELATION_HEADER, correlation)]
+        )
+        delivery.add_done_callback(partial(self._check_delivery, self._producer, reply))
+
+    def _check_delivery(self, producer: Any, reply: asyncio.Future[bytes], delivery: asyncio.Future[Any]) -> None:
+        if delivery.cancelled() or (error := delivery.exception()) is None:
+            return
+        # A failed batch has spent its sequence numbers, so the broker would refuse all that this producer sends.
+        self._producer_failed |= producer is self._producer
+        if not reply.done():
+            reply.set_exception(kafka.explain(error, self._settings))
+
+    async def _replace_producer(self) -> None:
+        await self._stop_producer()
+        producer = AIOKafkaProducer(
+            **kafka.client_options(self._settings),
+            enable_idempotence=True,  # its own retries neither double nor reorder events
+            max_batch_size=BATCH_BYTES,
+        )
+        await kafka.start(producer, self._settings)
+        self._producer, self._producer_failed = producer, False
+
+    async def _stop_producer(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            await kafka.stop(producer)
+
+    async def _read(self, partition: int, start: int) -> None:
+        awaited = self._awaited[partition]
+        try:
+            async with aclosing(follow(self._settings, self._topics.results, partition, start)) as batches:
+                async for batch in batches:
+                    for record in batch:
+                        reply = awaited.get(dict(record.headers).get(CORRELATION_HEADER, b""))
+                        if reply is not None and not reply.done():
+                            reply.set_result(record.value)
+        except ServiceError as error:
+            self._fail_all(partition, error)
+
+    def _fail_all(self, partition: int, error: ServiceError) -> None:
+        for reply in self._awaited[partition].values():
+            if not reply.done():
+                reply.set_exception(error)
+
+
+def abandon(reply: asyncio.Future[bytes]) -> None:
+    """Stop waiting for a reply, without asyncio's warning if it has failed unseen."""
+    if not reply.cancel() and not reply.cancelled():
+        reply.exception()

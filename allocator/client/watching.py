@@ -1,0 +1,104 @@
+"""Folding the reservations topic into what one host, or one pool, should know."""
+
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Literal
+
+from aiokafka import ConsumerRecord
+from pydantic import ValidationError
+
+from allocator.client.topics import await_topics, follow
+from allocator.protocol.replies import Reservation
+from allocator.services.errors import ServiceError
+from allocator.services.reading import end_offset, read_partition
+from allocator.services.settings import Settings
+from allocator.services.topics import Topics, home
+
+Record = tuple[bytes, bytes | None]  # a key, and a value or a tombstone
+
+
+@dataclass(frozen=True)
+class Current:
+    """An instance as it now stands: new here, or changed."""
+
+    reservation: Reservation
+
+
+@dataclass(frozen=True)
+class Gone:
+    """An instance is no longer here. `last` is how it stood before; `to` is its new host, if it moved."""
+
+    last: Reservation
+    reason: Literal["released", "moved", "lost"]
+    to: str | None = None
+
+
+@dataclass(frozen=True)
+class CaughtUp:
+    """Everything that was here when the watch began has been given. What follows is news."""
+
+
+Change = Current | Gone | CaughtUp
+
+
+class View:
+    """The instances of a pool that are held on one host; with no host, all of them, in any state."""
+
+    def __init__(self, pool: str, host: str | None) -> None:
+        self.reservations: dict[str, Reservation] = {}
+        self._prefix = f"{pool}/".encode()
+        self._host = host
+
+    def fold(self, records: Iterable[Record]) -> list[Current | Gone]:
+        """Take records in, of any pool, and say what they changed here."""
+        ours = ((key.removeprefix(self._prefix), value) for key, value in records if key.startswith(self._prefix))
+        return [change for name, value in ours if (change := self._take(name.decode(), value))]
+
+    def opening(self) -> list[Change]:
+        """What a watch starts with: the present, and none of the history that led to it."""
+        return [*(Current(self.reservations[name]) for name in sorted(self.reservations)), CaughtUp()]
+
+    def _take(self, name: str, value: bytes | None) -> Current | Gone | None:
+        now = None if value is None else _read(name, value)
+        if now is not None and self._host in (None, now.host):
+            self.reservations[name] = now
+            return Current(now)
+        last = self.reservations.pop(name, None)
+        if last is None:
+            return None
+        if now is None:
+            return Gone(last, "released")
+        return Gone(last, "lost" if now.host is None else "moved", now.host)
+
+
+async def watch(
+    settings: Settings, pool: str, view: View, patience: float, count: Callable[[int], None] = lambda _: None
+) -> AsyncGenerator[list[Change]]:
+    """Fold the topic into `view`. Yields its opening, then each batch of changes; `count` hears of catching up."""
+    topic = Topics(settings.prefix).reservations
+    partition = home(pool, await await_topics(settings, topic, patience=patience))
+    end = await end_offset(settings, topic, partition)
+    async with aclosing(read_partition(settings, topic, partition, end=end)) as past:
+        async for batch in past:
+            view.fold(_records(batch))
+            count(len(batch))
+    yield view.opening()
+    async with aclosing(follow(settings, topic, partition, end)) as news:
+        async for batch in news:
+            if changes := view.fold(_records(batch)):
+                yield [*changes]
+
+
+def _records(batch: list[ConsumerRecord]) -> Iterator[Record]:
+    return ((record.key, record.value) for record in batch)
+
+
+def _read(name: str, value: bytes) -> Reservation:
+    try:
+        return Reservation.model_validate_json(value)
+    except ValidationError as error:
+        # Passing over it would tell an agent to stop an instance that may well be held.
+        problem = error.errors()[0]
+        cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
+        raise ServiceError(f"cannot read the reservation of {name!r} ({cause}): is the worker newer?") from None

@@ -1,0 +1,253 @@
+"""What the allocator says: its replies, the reservation record and the journal entry.
+
+The engine writes plain JSON, for speed. These models read it and give its schemas, and a test holds the two together.
+They ignore fields that they do not know, so that a newer worker can add some.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Reason = Literal["not_found", "conflict", "quota", "no_host", "internal"]
+Problem = Literal["gone", "lost_capacity", "not_served", "cordoned", "rejected", "gathered"]
+State = Literal["reserved", "running", "stopped", "waiting", "lost"]
+Transport = Literal["tcp", "udp", "sctp"]
+Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Output(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True, defer_build=True)
+
+
+class Port(Output):
+    ip: str
+    public: int
+    private: int
+    protocol: Transport
+
+
+class Move(Output):
+    instance: str
+    from_: str = Field(alias="from")
+    to: str
+    problem: Problem
+
+
+class Placed(Output):
+    instance: str
+    host: str
+
+
+class Verdict(Output):
+    host: str
+    failed: list[str]
+    """The names of the rules that the host fails."""
+
+
+class Drift(Output):
+    missing: list[str] = []
+    """Running on the host by the ledger, but not reported."""
+    unknown: list[str] = []
+    """Reported, but not held on the host."""
+
+
+class Effects(Output):
+    """What else an event caused, in the order it happened."""
+
+    moved: list[Move] = []
+    lost: list[str] = []
+    placed: list[Placed] = []
+    expired: list[str] = []
+    omitted: dict[str, int] = {}
+    """How many items were cut from each list, to keep the reply within its size limit."""
+
+
+class Decision(Effects):
+    request: str
+    """The event's id."""
+    pool: str
+    seq: int
+    """The event's place in its pool's journal, from 1."""
+
+
+class Prioritized(Decision):
+    """The hosts that pass every hard rule, best first. Nothing is held."""
+
+    type: Literal["Prioritized"]
+    hosts: list[str]
+    verdicts: list[Verdict] = []
+
+
+class ReservedInstance(Output):
+    id: str
+    placement: int
+    """The seq at which it was last placed or moved."""
+    ports: list[Port]
+    gpus: list[str]
+
+
+class ReservedUnit(Output):
+    host: str
+    instances: list[ReservedInstance]
+    relaxed: list[str]
+    """The soft rules that the host fails."""
+    verdicts: list[Verdict] = []
+
+
+class Reserved(ReservedUnit, Decision):
+    """The unit is held on a host."""
+
+    type: Literal["Reserved"]
+
+
+class GangReserved(Decision):
+    """Every unit of the gang is held."""
+
+    type: Literal["GangReserved"]
+    units: list[ReservedUnit]
+
+
+class Released(Decision):
+    """These instances are released and forgotten."""
+
+    type: Literal["Released"]
+    instances: list[str]
+
+
+class Applied(Decision):
+    """The event took effect."""
+
+    type: Literal["Applied"]
+    drift: Drift | None = None
+    """Given for a host.report with `running`."""
+
+
+class Refusal(Decision):
+    reason: Reason
+    message: str
+    rejected: dict[str, int] = {}
+    """For no_host: how many hosts fail each hard rule."""
+    closest: Verdict | None = None
+    """For no_host: the host that fails the fewest hard rules."""
+    verdicts: list[Verdict] = []
+
+
+class Waiting(Refusal):
+    """The unit is in the queue. No second reply comes: watch its reservations."""
+
+    type: Literal["Waiting"]
+
+
+class FailedToAllocate(Refusal):
+    """The event cannot be granted, and itself changed nothing."""
+
+    type: Literal["FailedToAllocate"]
+    unit: int | None = None
+    """For a gang: the index of the first unit that does not fit."""
+
+
+class InvalidEvent(Output):
+    """The event is malformed, or its id was used for other content."""
+
+    type: Literal["InvalidEvent"]
+    request: str | None
+    pool: str
+    message: str
+
+
+Decided = Prioritized | Reserved | GangReserved | Released | Applied | Waiting | FailedToAllocate
+Reply = Annotated[Decided | InvalidEvent, Field(discriminator="type")]
+
+
+class RancherPort(Output):
+    allocatedIP: str
+    publicPort: int
+    privatePort: int
+    protocol: Transport
+
+
+class RancherPorts(Output):
+    instanceID: str
+    allocatedIPs: list[RancherPort]
+
+
+class RancherData(Output):
+    prioritizedCandidates: list[str] | None = None
+    portReservation: list[RancherPorts] | None = None
+
+
+class RancherReply(Effects):
+    """The answer to an event in Rancher 1.6's form."""
+
+    name: str | None = None
+    """The event's replyTo."""
+    previousIds: list[str]
+    pool: str
+    seq: int | None = None
+    resourceType: str | None = None
+    resourceId: str | None = None
+    data: RancherData | None = None
+    transitioning: Literal["error"] | None = None
+    transitioningMessage: str | None = None
+    """The native reason (`invalid` if malformed), a colon and the native message."""
+
+
+class GpuShare(Output):
+    id: str
+    share: float
+    """1 is the whole device."""
+
+
+class Reservation(Output):
+    """An instance as it stands after a change: the value of a record on the reservations topic."""
+
+    format: Literal[1]
+    pool: str
+    id: str
+    seq: int
+    """The journal entry that made this change."""
+    state: State
+    host: str | None
+    """Null unless the instance is held."""
+    placement: int | None
+    """The seq at which it was last placed or moved; null unless it is held."""
+    owner: str
+    unit: list[str]
+    """The ids of the instances that are placed together, this one included."""
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    resources: dict[str, str]
+    """Amounts as decimal strings."""
+    ports: list[Port]
+    gpus: list[GpuShare]
+    volumes: list[str]
+
+
+class RequestRecord(Output):
+    partition: int
+    offset: int
+    time: int
+    """When the broker took it, in milliseconds since 1970."""
+
+
+class JournalEntry(Output):
+    """One decided event: a line of a journal file."""
+
+    hash: Hash
+    """SHA-256 of the line's bytes without this field."""
+    format: Literal[1]
+    engine: str
+    """The version that decided."""
+    pool: str
+    seq: int
+    prev: Hash
+    """The hash of the entry before."""
+    time: int
+    """The pool's clock, in microseconds since 1970."""
+    source: RequestRecord | None = None
+    """The event's place in the requests topic; none for `allocator run`."""
+    id: str
+    event: dict[str, Any]
+    reply: Annotated[Decided, Field(discriminator="type")]
+    changes: list[Any]
+    """What the event did to the pool's state."""
