@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -144,6 +145,12 @@ class Sandbox:
 
     def __exit__(self, *_):
         self.close()
+
+
+def exit_on_signals():
+    """For scripts: leave by SystemExit, so that `with` blocks stop their servers and no traceback is printed."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 def cache_folder():
