@@ -1,0 +1,210 @@
+"""`prioritize`, `reserve` (again, gather, preempt and wait included) and `reserve.gang`."""
+
+import copy
+
+from . import choice, placing
+from .ports import clash_everywhere
+from .rules import Ask, hard_failures, judge
+from .world import HELD, Instance, Refused, Spec, Unit
+
+
+def prioritize(world, request):
+    specs, known = _read(world, request)
+    if known and not request.get("gather"):
+        _check_again(request, specs, known)
+        if known[0].state in HELD:
+            return {"type": "Prioritized", "hosts": [known[0].host], **_explain_again(request, known)}
+    ask, view = _ask(world, request, specs, known)
+    options = choice.survey(view, ask)
+    hosts = [option.host.id for option in choice.first(choice.best_first(options, ask), request)]
+    return {"type": "Prioritized", "hosts": hosts, **choice.explanation(options, ask)}
+
+
+def reserve(world, request):
+    specs, known = _read(world, request)
+    if known and not request.get("gather"):
+        return _again(world, request, specs, known)
+    ask, view = _ask(world, request, specs, known)
+    options = choice.survey(view, ask)
+    try:
+        placing.check_quota(world, ask.owner, placing.usage([s for s in specs if not _is_held(world, s.id)]))
+        option, victims = _choose(options, ask)
+    except Refused as refusal:
+        if not request.get("wait") or request.get("gather"):
+            raise
+        _enrol(world, ask)
+        return {"type": "Waiting", **refusal.fields}
+    reply = {"relaxed": option.failed, **choice.explanation(options, ask)}
+    if request.get("start"):
+        placing.check_ports_back(world, ask.staying(option.host))
+    for victim in victims:
+        placing.lose(world, victim)
+    unit = _enrol(world, ask)
+    for one in unit.members:
+        if one.host not in (None, option.host.id):
+            world.note("moved", {"instance": one.id, "from": one.host, "to": option.host.id, "problem": "gathered"})
+    placing.place(world, unit, ask, option)
+    if request.get("start"):
+        placing.run(world, unit.members)
+    return _reserved([world.instances[spec.id] for spec in specs]) | reply
+
+
+def gang(world, event):
+    trial, bodies, named = copy.deepcopy(world), [], set()
+    for index, request in enumerate(event["units"]):
+        try:
+            specs, _ = _read(trial, request)
+            if named & {spec.id for spec in specs}:
+                raise Refused("conflict")
+            named |= {spec.id for spec in specs}
+            body = reserve(trial, request)
+            if body.pop("type") == "Waiting":
+                raise Refused("conflict")
+            bodies.append(body)
+        except Refused as refusal:
+            raise Refused(**refusal.fields, unit=index) from None
+    vars(world).update(vars(trial))
+    return {"type": "GangReserved", "units": bodies}
+
+
+def _is_held(world, id):
+    return id in world.instances and world.instances[id].state in HELD
+
+
+def _read(world, request):
+    """The request's descriptions, and the instances among them that are held or waiting."""
+    specs = [Spec.parse(body) for body in request["instances"]]
+    known = [world.instances[spec.id] for spec in specs if spec.id in world.instances]
+    known = [one for one in known if one.state != "lost"]
+    if "host" in request:
+        world.host(request["host"])
+    described = [spec for spec in specs if not (request.get("start") and _is_held(world, spec.id))]
+    if any(id not in world.volumes for spec in described for id in spec.volumes):
+        raise Refused("not_found")
+    if len({spec.id for spec in specs}) < len(specs):
+        raise Refused("conflict")
+    return specs, known
+
+
+def _check_same(request, specs, known):
+    if any(one.spec not in specs or one.unit.owner != request.get("owner", "") for one in known):
+        raise Refused("conflict")
+
+
+def _check_again(request, specs, known):
+    host = known[0].host
+    if len(known) < len(specs) or any(one.host != host for one in known):
+        raise Refused("conflict")
+    if host is None and set(known) != set(known[0].unit.members):
+        raise Refused("conflict")
+    if host is not None and request.get("host", host) != host:
+        raise Refused("conflict")
+    if host is None or not request.get("start"):
+        _check_same(request, specs, known)
+
+
+def _again(world, request, specs, known):
+    _check_again(request, specs, known)
+    if known[0].state == "waiting":
+        return {"type": "Waiting"}
+    if request.get("start"):
+        placing.check_ports_back(world, known)
+        placing.run(world, known)
+    return _reserved(known) | {"relaxed": []} | _explain_again(request, known)
+
+
+def _explain_again(request, known):
+    return {"verdicts": [{"host": known[0].host, "failed": []}]} if request.get("explain") else {}
+
+
+def _reserved(instances):
+    bodies = [
+        {
+            "id": one.id,
+            "placement": one.placement,
+            "ports": [port._asdict() for port in one.ports],
+            "gpus": [id for id, _ in one.gpus],
+        }
+        for one in instances
+    ]
+    return {"type": "Reserved", "host": instances[0].host, "instances": bodies}
+
+
+def _ask(world, request, specs, known):
+    ask = _merge(world, request, specs, known) if request.get("gather") else Ask(request, specs)
+    view = world.without(ask.gathered)
+    if clash_everywhere(ask.specs):
+        raise Refused("conflict")
+    placing.check_volumes(view, ask)
+    return ask, view
+
+
+def _merge(world, request, specs, known):
+    _check_same(request, specs, known)
+    units = [unit for unit in world.units() if any(one.unit is unit for one in known)]
+    if any(unit.any_in("running") for unit in units):
+        raise Refused("conflict")
+    pins = {u.host for u in units if u.move == "on_failure" and u.host and world.hosts[u.host].get("cordoned")}
+    if pins and len(pins | {request.get("host")} - {None}) > 1:
+        raise Refused("conflict")
+    constraints = list(request.get("constraints", []))
+    for unit in units:
+        for rule in unit.request.get("constraints", []):
+            if rule not in constraints:
+                constraints.append(rule)
+    members = [one for unit in units for one in unit.members]
+    return Ask(
+        request | {"constraints": constraints},
+        specs + [one.spec for one in members if one not in known],
+        gathered=members,
+        pin=min(pins, default=None),
+    )
+
+
+def _enrol(world, ask):
+    world.units_made += 1
+    unit = Unit(world.units_made, ask.request)
+    for spec in ask.specs:
+        one = world.instances.get(spec.id)
+        if one is not None:
+            world.forget(one)
+        if one not in ask.gathered:
+            one = Instance(spec, unit)
+        one.unit = unit
+        unit.members.append(one)
+        world.instances[spec.id] = one
+    return unit
+
+
+def _choose(options, ask):
+    """The best option, and the units to evict for it."""
+    for option in choice.best_first(options, ask):
+        return option, []
+    plans = [plan for option in options if (plan := ask.request.get("preempt") and _evictions(option, ask))]
+    if not plans:
+        raise Refused("no_host", **choice.why_none(options), **choice.explanation(options, ask))
+    costs = [(max(victim.priority for victim in victims), len(victims)) for _, victims in plans]
+    cheapest = [plan for plan, cost in zip(plans, costs, strict=True) if cost == min(costs)]
+    best = choice.best_first([option for option, _ in cheapest], ask)[0]
+    return next(plan for plan in cheapest if plan[0] is best)
+
+
+def _evictions(option, ask):
+    host, world, _ = option
+
+    def without(units):
+        view = world.without([one for unit in units for one in unit.members])
+        return choice.Option(host, view, judge(host, view, ask))
+
+    victims = [
+        unit
+        for unit in world.units()
+        if unit.host == host.id and unit.request.get("preemptible") and unit.priority < ask.request.get("priority", 0)
+    ]
+    if hard_failures(without(victims).verdicts):
+        return None
+    for unit in sorted(victims, key=lambda unit: -unit.priority):
+        rest = [victim for victim in victims if victim is not unit]
+        if not hard_failures(without(rest).verdicts):
+            victims = rest
+    return without(victims), victims

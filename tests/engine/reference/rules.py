@@ -1,0 +1,121 @@
+"""Every rule's verdict on one host, in the order in which replies list them."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from . import constraints, gpus, ports
+from .expressions import evaluate, is_test, rank_value
+
+SURVIVE_FORCE = ("host", "gpus", "ports", "volumes", "rejected")
+
+
+class Verdict(NamedTuple):
+    rule: str
+    passes: bool
+    weight: int | None = None  # None for a hard rule
+
+
+@dataclass
+class Ask:
+    """A unit that wants a host. It is judged in a world from which its own instances are set aside."""
+
+    request: dict
+    specs: list
+    rejected_until: dict = field(default_factory=dict)
+    gathered: list = field(default_factory=list)  # its instances that stay as they are if their host is chosen
+    pin: str | None = None
+
+    @property
+    def owner(self):
+        return self.request.get("owner", "")
+
+    @property
+    def named_host(self):
+        return self.request.get("host", self.pin)
+
+    @property
+    def volumes(self):
+        return sorted({id for spec in self.specs for id in spec.volumes})
+
+    @property
+    def ranking(self):
+        lines = [line.strip() for line in self.request.get("ranking", "").splitlines()]
+        return [line for line in lines if line and not line.startswith("#")]
+
+    def amounts(self, world):
+        pairs = [pair for spec in self.specs for pair in spec.resources.items()]
+        pairs += [("storage", world.volumes[id].size) for id in self.volumes if world.volumes[id].unbound]
+        names = sorted({name for name, amount in pairs if amount})
+        return {name: sum(amount for each, amount in pairs if each == name) for name in names}
+
+    def staying(self, host):
+        return [one for one in self.gathered if one.host == host.id]
+
+    def arriving(self, host):
+        return [spec for spec in self.specs if spec.id not in [one.id for one in self.staying(host)]]
+
+    def bindings(self, host, world):
+        return ports.bind(self.arriving(host), host, world.held_on(host.id) + self.staying(host))
+
+    def devices(self, host, world):
+        return gpus.assign(self.arriving(host), host, world.held_on(host.id) + self.staying(host))
+
+    def admission(self, host, world):
+        pinned = host.id == self.pin
+        return {
+            "host": self.named_host in (None, host.id),
+            "candidates": host.id in self.request.get("candidates", [host.id]),
+            "status": pinned or world.online(host),
+            "cordoned": pinned or not host.get("cordoned"),
+            "taints": pinned or tolerates(self.request, host),
+        }
+
+
+def tolerates(request, host):
+    tolerations = request.get("tolerations", [])
+    return all(taint in tolerations or taint.partition("=")[0] in tolerations for taint in host.get("taints", []))
+
+
+def judge(host, world, ask):
+    verdicts = list(_verdicts(host, world, ask))
+    if ask.request.get("force"):
+        return [verdict for verdict in verdicts if verdict.rule.partition(".")[0] in SURVIVE_FORCE]
+    return verdicts
+
+
+def hard_failures(verdicts):
+    return [verdict.rule for verdict in verdicts if not verdict.passes and verdict.weight is None]
+
+
+def _verdicts(host, world, ask):
+    for rule, passes in ask.admission(host, world).items():
+        yield Verdict(rule, passes)
+    count = len(world.held_on(host.id)) + len(ask.specs)
+    yield Verdict("instances", not ask.specs or count <= host.get("max_instances", count))
+    for name, amount in ask.amounts(world).items():
+        yield Verdict(f"resources.{name}", world.free(host, name) >= amount)
+    yield Verdict("gpus", ask.devices(host, world) is not None)
+    yield Verdict("ports", ask.bindings(host, world) is not None)
+    for id in ask.volumes:
+        yield from _volume_verdicts(id, host, world)
+    yield Verdict("residents", not constraints.barred_by_resident(host, world, ask))
+    yield Verdict("rejected", world.clock >= ask.rejected_until.get(host.id, 0))
+    for prefix, source in (("constraints", ask.request), ("policy", world.policy)):
+        for index, rule in enumerate(source.get("constraints", [])):
+            weight = rule.get("weight", 1) if rule.get("soft") else None
+            yield Verdict(f"{prefix}.{index}", constraints.holds(rule, host, world, ask), weight)
+    for index, line in enumerate(ask.ranking):
+        passes = evaluate(line, world, host) if is_test(line) else rank_value(line, world, host) is not None
+        yield Verdict(f"ranking.{index}", bool(passes))
+
+
+def _volume_verdicts(id, host, world):
+    volume, users, rule = world.volumes[id], world.users(id), f"volumes.{id}"
+    if volume.storage_pool is None:
+        yield Verdict(rule, volume.host in (None, host.id) and not volume.orphaned)
+        return
+    reachable = volume.storage_pool in ("*", *host.get("storage_pools", []))
+    single = volume.access == "single_host"
+    yield Verdict(rule, reachable and not (single and users and users[0].host != host.id))
+    if single and not users and volume.last_host is not None:
+        yield Verdict(rule, volume.last_host == host.id, weight=1)

@@ -1,0 +1,205 @@
+"""What a pool knows. Quantities are integer thousandths, and times are seconds since 1970."""
+
+import re
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from .ports import parse_port
+
+SUFFIXES = {"": 1, "m": Fraction(1, 1000)}
+SUFFIXES |= {letter: 1000**power for power, letter in enumerate("kMGTP", 1)}
+SUFFIXES |= {letter + "i": 1024**power for power, letter in enumerate("KMGTP", 1)}
+HELD = ("reserved", "running", "stopped")
+
+
+class Refused(Exception):
+    def __init__(self, reason, **details):
+        self.fields = {"reason": reason, **details}
+
+
+def quantity(value):
+    number, suffix = re.fullmatch(r"([\d.]+)(\w*)", str(value)).groups()
+    return int(Fraction(number) * SUFFIXES[suffix] * 1000)
+
+
+def quantities(values):
+    return {name: quantity(value) for name, value in values.items()}
+
+
+class GpuAsk(NamedTuple):
+    count: int
+    models: list
+    share: int
+
+
+@dataclass
+class Spec:
+    id: str
+    resources: dict
+    labels: dict
+    annotations: dict
+    ports: list
+    volumes: list
+    gpus: list
+
+    @classmethod
+    def parse(cls, body):
+        return cls(
+            body["id"],
+            quantities(body.get("resources", {})),
+            body.get("labels", {}),
+            body.get("annotations", {}),
+            [parse_port(text) for text in body.get("ports", [])],
+            body.get("volumes", []),
+            [GpuAsk(g.get("count", 1), g.get("models", []), quantity(g.get("share", 1))) for g in body.get("gpus", [])],
+        )
+
+    @property
+    def gpu_total(self):
+        return sum(ask.count * ask.share for ask in self.gpus)
+
+
+@dataclass(eq=False)
+class Unit:
+    age: int
+    request: dict
+    members: list = field(default_factory=list)
+    rejected_until: dict = field(default_factory=dict)
+
+    @property
+    def owner(self):
+        return self.request.get("owner", "")
+
+    @property
+    def priority(self):
+        return self.request.get("priority", 0)
+
+    @property
+    def move(self):
+        return self.request.get("move", "never")
+
+    @property
+    def host(self):
+        return self.members[0].host
+
+    def any_in(self, state):
+        return any(member.state == state for member in self.members)
+
+
+@dataclass(eq=False)
+class Instance:
+    spec: Spec
+    unit: Unit
+    state: str = "waiting"
+    host: str | None = None
+    placement: int | None = None
+    deadline: Fraction | None = None
+    ports: list = field(default_factory=list)
+    gpus: list = field(default_factory=list)  # (device id, share)
+
+    @property
+    def id(self):
+        return self.spec.id
+
+
+@dataclass
+class Host:
+    fields: dict
+    heard: Fraction
+    metrics: dict = field(default_factory=dict)
+
+    def get(self, name, default=None):
+        return self.fields.get(name, default)
+
+    @property
+    def id(self):
+        return self.fields["id"]
+
+    @property
+    def labels(self):
+        return self.get("labels", {})
+
+    @property
+    def ips(self):
+        listed = self.labels.get("io.rancher.scheduler.ips", "").split(",")
+        return self.get("ips", [ip.strip() for ip in listed if ip.strip()])
+
+    def total(self, resource):
+        return quantity(self.get("resources", {}).get(resource, 0))
+
+
+@dataclass
+class Volume:
+    access: str
+    storage_pool: str | None
+    declared_host: str | None
+    size: int
+    host: str | None = field(default=None, compare=False)
+    orphaned: bool = field(default=False, compare=False)  # its host was removed
+    bound_by: Unit | None = field(default=None, compare=False)
+    started_on: bool = field(default=False, compare=False)
+    last_host: str | None = field(default=None, compare=False)
+
+    @property
+    def unbound(self):
+        return self.storage_pool is None and self.host is None
+
+
+@dataclass
+class World:
+    hosts: dict = field(default_factory=dict)
+    volumes: dict = field(default_factory=dict)
+    instances: dict = field(default_factory=dict)
+    policy: dict = field(default_factory=dict)
+    clock: Fraction = Fraction(0)
+    seq: int = 0
+    units_made: int = 0
+    effects: dict = field(default_factory=dict)  # what the current event has caused, as its reply lists it
+
+    def without(self, instances):
+        """A view in which these instances are set aside."""
+        return replace(self, instances={id: one for id, one in self.instances.items() if one not in instances})
+
+    def note(self, effect, item):
+        self.effects.setdefault(effect, []).append(item)
+
+    def host(self, id):
+        if id not in self.hosts:
+            raise Refused("not_found")
+        return self.hosts[id]
+
+    def held(self):
+        return [one for one in self.instances.values() if one.state in HELD]
+
+    def held_on(self, host_id):
+        return [one for one in self.instances.values() if one.host == host_id]
+
+    def units(self):
+        """Oldest first."""
+        return sorted({one.unit for one in self.instances.values()}, key=lambda unit: unit.age)
+
+    def users(self, volume_id):
+        return [one for one in self.held() if volume_id in one.spec.volumes]
+
+    def capacity(self, host, resource):
+        ratio = host.get("overcommit", {}).get(resource, self.policy.get("overcommit", {}).get(resource, 1))
+        return int(host.total(resource) * Fraction(str(ratio)))
+
+    def used(self, host, resource):
+        amount = sum(one.spec.resources.get(resource, 0) for one in self.held_on(host.id))
+        if resource == "storage":
+            amount += sum(v.size for v in self.volumes.values() if v.host == host.id and not v.orphaned)
+        return amount
+
+    def free(self, host, resource):
+        return self.capacity(host, resource) - self.used(host, resource)
+
+    def online(self, host):
+        timeout = self.policy.get("heartbeat_timeout")
+        silent = timeout is not None and self.clock - host.heard > timeout
+        return host.get("status", "online") == "online" and not silent
+
+    def forget(self, instance):
+        instance.unit.members.remove(instance)
+        del self.instances[instance.id]
