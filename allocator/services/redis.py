@@ -39,6 +39,8 @@ async def connect(settings: Settings) -> Client:
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT):
             await client.ping()
+            if isinstance(client, Redis) and (await client.info("cluster")).get("cluster_enabled"):
+                raise exceptions.RedisError("it is one node of a cluster, so start the URL with redis+cluster://")
     except BaseException as error:
         await client.aclose()
         if isinstance(error, ERRORS):
