@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, StrictBool, StrictInt, Tag
 from pydantic.alias_generators import to_camel
 
+from allocator.protocol.limits import MAX_LIST_ITEMS, MAX_UNIT_INSTANCES
+
 Amount = Annotated[Decimal, Field(ge=0, le=2**63, decimal_places=6)]
 PortNumber = Annotated[StrictInt, Field(ge=0, le=65535)]
 
@@ -29,7 +31,7 @@ class PortRequest(_Wire):
 
 class PortsRequest(_Wire):
     type: Literal["portPool"]
-    port_requests: list[PortRequest] = []
+    port_requests: list[PortRequest] = Field([], fail_fast=True, max_length=MAX_LIST_ITEMS)
 
 
 class OtherRequest(_Wire):
@@ -50,7 +52,7 @@ ResourceRequest = Annotated[
 
 
 class ContainerFields(_Wire):
-    labels: dict[str, str | StrictBool | StrictInt] = {}
+    labels: dict[str, str | StrictBool | StrictInt] = Field({}, fail_fast=True)
 
 
 class ContainerData(_Wire):
@@ -70,8 +72,8 @@ class SchedulerRequest(_Wire):
     phase: str
     host_id: str = Field("", alias="hostID")
     force: StrictBool = False
-    context: list[Container] = []
-    resource_requests: list[ResourceRequest] = []
+    context: list[Container] = Field([], fail_fast=True, max_length=MAX_UNIT_INSTANCES)
+    resource_requests: list[ResourceRequest] = Field([], fail_fast=True, max_length=8 * MAX_UNIT_INSTANCES)
 
 
 class EventData(_Wire):

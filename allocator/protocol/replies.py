@@ -1,7 +1,7 @@
 """What the allocator says: its replies, the reservation record and the journal entry.
 
 The engine writes plain JSON, for speed. These models read it and give its schemas, and a test holds the two together.
-They ignore fields that they do not know, so that a newer worker can add some.
+They ignore fields that they do not know, so that a newer worker can add some. Rancher's reply is in rancher_wire.
 """
 
 from typing import Annotated, Any, Literal
@@ -157,39 +157,6 @@ class InvalidEvent(Output):
 
 Decided = Prioritized | Reserved | GangReserved | Released | Applied | Waiting | FailedToAllocate
 Reply = Annotated[Decided | InvalidEvent, Field(discriminator="type")]
-
-
-class RancherPort(Output):
-    allocatedIP: str
-    publicPort: int
-    privatePort: int
-    protocol: Transport
-
-
-class RancherPorts(Output):
-    instanceID: str
-    allocatedIPs: list[RancherPort]
-
-
-class RancherData(Output):
-    prioritizedCandidates: list[str] | None = None
-    portReservation: list[RancherPorts] | None = None
-
-
-class RancherReply(Effects):
-    """The answer to an event in Rancher 1.6's form."""
-
-    name: str | None = None
-    """The event's replyTo."""
-    previousIds: list[str]
-    pool: str
-    seq: int | None = None
-    resourceType: str | None = None
-    resourceId: str | None = None
-    data: RancherData | None = None
-    transitioning: Literal["error"] | None = None
-    transitioningMessage: str | None = None
-    """The native reason (`invalid` if malformed), a colon and the native message."""
 
 
 class GpuShare(Output):

@@ -1,0 +1,26 @@
+"""What one event may hold. Past any of these the answer is an `InvalidEvent` that names the limit."""
+
+MAX_EVENT_BYTES = 1_000_000
+MAX_NESTING = 32
+MAX_NAME_LENGTH = 512  # ids, keys and other names
+MAX_TEXT_LENGTH = 16_384  # a label's value, an address
+MAX_MAP_ITEMS = 1_024  # labels, annotations, meta, metrics
+MAX_LIST_ITEMS = 1_024  # taints, tolerations, aliases, addresses, an instance's ports or volumes
+MAX_IDS = 100_000  # lists of host or instance ids
+MAX_ANNOTATION_BYTES = 16_384
+MAX_RESOURCES = 64  # of a host, or of a unit
+MAX_UNIT_INSTANCES = 256
+MAX_GANG_UNITS = 4_096
+MAX_CONSTRAINTS = 256
+MAX_RANK_KEYS = 32
+MAX_GPUS = 256  # of a host, or of a unit
+MAX_CHOOSY_GPU_ASKS = 8
+MAX_SECONDS = 10**10
+MAX_INTEGER = 2**31 - 1
+
+# Every instance's record repeats its unit's terms and member ids.
+MAX_REPEATED_BYTES = 16_000_000
+
+# These two bound what the engine gives and keeps, rather than what it takes.
+MAX_REPLY_BYTES = 4_000_000
+MAX_QUEUE_UNITS = 50_000

@@ -1,0 +1,67 @@
+"""Exact amounts, held as whole thousandths so that they add up without rounding."""
+
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+ONE = 1000
+MAX_QUANTITY = 4 * 2**50 * ONE
+BYTE_RESOURCES = ("memory", "storage")
+
+_BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), 1)}
+_DECIMAL = {suffix: Fraction(1000) ** power for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)}
+_NOTATION = re.compile(
+    r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))"
+)
+
+
+def parse_quantity(value: object, resource: str = "") -> int:
+    """The thousandths in a JSON number or in Kubernetes' notation."""
+    if type(value) is int:
+        return _in_range(value * ONE)
+    if type(value) is float:
+        return _parse_text(repr(value), False)
+    if type(value) is str:
+        return _parse_text(value[:100], resource in BYTE_RESOURCES)
+    raise ValueError('a quantity is a number, or a string such as "500m" or "2Gi"')
+
+
+@lru_cache(maxsize=4096)
+def _parse_text(text: str, in_bytes: bool) -> int:
+    match = _NOTATION.fullmatch(text)
+    if not match:
+        raise ValueError(f'{text!r} is not a quantity; write a number, or a string such as "500m", "2Gi" or "1G"')
+    number, exponent, suffix = match.groups()
+    if number.isdigit() and suffix in _BINARY:
+        return _in_range(int(number) * _BINARY[suffix] * ONE)
+    scale = Fraction(10) ** int(exponent) if exponent else _BINARY.get(suffix) or _DECIMAL[suffix]
+    amount = Fraction(number) * scale * ONE
+    if amount.denominator != 1 and amount > 0:
+        raise ValueError(f"{text} is finer than a thousandth")
+    if in_bytes and suffix == "m" and amount > 0 and amount % ONE:
+        raise ValueError(f"{text} is a fraction of a byte, since m means a thousandth; did you mean {number}Mi?")
+    return _in_range(amount.numerator)
+
+
+def _in_range(amount: int) -> int:
+    if amount < 0:
+        raise ValueError("a quantity cannot be negative")
+    if amount > MAX_QUANTITY:
+        raise ValueError("a quantity cannot be over the limit of 4Pi")
+    return amount
+
+
+def decimal(amount: int) -> str:
+    """Thousandths as a plain decimal: 1500 is "1.5"."""
+    whole, part = divmod(abs(amount), ONE)
+    text = f"{whole}.{part:03}".rstrip("0") if part else str(whole)
+    return f"-{text}" if amount < 0 else text
+
+
+def readable(amount: int, resource: str) -> str:
+    """Thousandths as an operator would write them, exactly: "1.5Gi" of memory."""
+    if resource in BYTE_RESOURCES and amount:
+        for suffix, scale in (*reversed(_BINARY.items()), ("T", 10**12), ("G", 10**9), ("M", 10**6)):
+            if abs(amount) >= scale * ONE and amount % scale == 0:
+                return decimal(amount // scale) + suffix
+    return decimal(amount)
