@@ -1,5 +1,6 @@
 """Apache Kafka as local Java processes, from jars that Maven fetches once."""
 
+import asyncio
 import fcntl
 import shutil
 import subprocess
@@ -7,7 +8,12 @@ import sys
 import uuid
 from pathlib import Path
 
-from tests.services.process import CannotStart, Process, Sandbox, cache_folder, free_port, program
+from aiokafka.admin import AIOKafkaAdminClient
+
+from allocator.services.errors import Unreachable
+from allocator.services.kafka import client_options, started
+from allocator.services.settings import Settings
+from tests.services.process import CannotStart, Process, Sandbox, cache_folder, free_port, program, wait_until
 
 VERSION = "4.4.0"
 
@@ -86,10 +92,28 @@ class LocalKafka(Sandbox):
     def kill(self, node=0):
         self.nodes[node].kill()
 
-    def restart(self, node=0):
-        """Start a node again with its data, after SIGKILL if it is still running."""
-        self.kill(node)
-        self.nodes[node].start().wait_for_log("Kafka Server started")
+    def restart(self, node=0, *more):
+        """Start nodes again with their data, after SIGKILL if they are still running."""
+        brokers = [self.nodes[each] for each in (node, *more)]
+        for broker in brokers:
+            broker.kill()
+        for broker in brokers:
+            broker.start()
+        for broker in brokers:
+            broker.wait_for_log("Kafka Server started")
+
+    def wait_in_sync(self):
+        """Wait until every replica has caught up, so that another node may be lost."""
+        wait_until(lambda: asyncio.run(self._in_sync()), "all replicas to be in sync")
+
+    async def _in_sync(self):
+        settings = Settings.model_construct(kafka=self.address)
+        try:
+            async with started(AIOKafkaAdminClient(**client_options(settings)), settings) as admin:
+                topics = await admin.describe_topics()
+        except Unreachable:
+            return False
+        return all(len(each["isr"]) == len(each["replicas"]) for topic in topics for each in topic["partitions"])
 
 
 def _run(failure, command):

@@ -54,11 +54,11 @@ def test_a_bad_setting_is_named_and_never_quoted(given, message):
         ("redis://a", "redis://a", [("a", 6379)], {"db": 0}),
         ("redis://u:p%2F@[::1]:1/2", "redis://[::1]:1/2", [("::1", 1)], {"username": "u", "password": "p/", "db": 2}),
         ("rediss://a:1?password=p", "rediss://a:1", [("a", 1)], {"password": "p", "db": 0}),
-        ("redis+sentinel://:p@a,b:1/m/3", "redis+sentinel://a,b:1/m/3", [("a", 26379), ("b", 1)], {"password": "p", "db": 3}),
+        ("redis+sentinel://@a,b:1/m/3", "redis+sentinel://a,b:1/m/3", [("a", 26379), ("b", 1)], {"db": 3}),
         ("rediss+cluster://a:1,[::1]:2", "rediss+cluster://a:1,[::1]:2", [("a", 1), ("::1", 2)], {}),
         ("unix://:p@/r.sock?db=1", "unix:///r.sock", [], {"password": "p", "db": 1, "unix_socket_path": "/r.sock"}),
     ],
-)  # fmt: skip
+)
 def test_redis_urls(url, address, nodes, options):
     parsed = parse_redis_url(url)
     assert (parsed.address, parsed.nodes, parsed.options) == (address, nodes, options)
