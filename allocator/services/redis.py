@@ -1,6 +1,7 @@
 """Connecting to one Redis, a Sentinel group or a cluster."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 from redis import exceptions
@@ -23,6 +24,7 @@ ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 COMMAND_TIMEOUT = 10.0
 _SENTINEL_TIMEOUT = 1.0  # a silent sentinel must leave time to ask the others
 _MAX_CONNECTIONS = 4096  # the pool raises when it is full, and each partition may hold a few
+_CLOSED = "it closed the connection"
 
 
 def address(settings: Settings) -> str:
@@ -39,12 +41,15 @@ async def connect(settings: Settings) -> Client:
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT):
             await client.ping()
-            if isinstance(client, Redis) and (await client.info("cluster")).get("cluster_enabled"):
-                raise exceptions.RedisError("it is one node of a cluster, so start the URL with redis+cluster://")
+            with contextlib.suppress(exceptions.NoPermissionError):  # the usual ACL, -@dangerous, forbids INFO
+                if isinstance(client, Redis) and (await client.info("cluster")).get("cluster_enabled"):
+                    raise exceptions.RedisError("it is one node of a cluster, so start the URL with redis+cluster://")
     except BaseException as error:
         await client.aclose()
         if isinstance(error, ERRORS):
-            raise explain(error, settings) from None
+            message = str(explain(error, settings))
+            hint = " (does it want TLS, or a client certificate?)" if message.endswith(_CLOSED) else ""
+            raise Unreachable(message + hint) from None
         raise
     return client
 
@@ -68,7 +73,7 @@ def _cause(error: BaseException, settings: Settings) -> str:
     if isinstance(error, exceptions.BusyLoadingError):
         return "it is still loading its data"
     if isinstance(error, exceptions.ConnectionError):
-        return "it closed the connection (does it want TLS, or a client certificate?)"
+        return _CLOSED
     password = _login(settings)["password"]  # a server quotes the arguments of a command that it does not know
     return str(error).replace(password, "***") if password else str(error)
 

@@ -105,7 +105,7 @@ class Settings(BaseSettings):
 
 
 def secret(value: SecretStr | None, file: Path | None) -> str | None:
-    """A password given directly or in a file. The file is read for each new client, so that it can be rotated."""
+    """A password given directly or in a file."""
     if file is None:
         return value.get_secret_value() if value else None
     try:

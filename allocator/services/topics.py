@@ -144,8 +144,8 @@ def _needs(topic: str, settings: Settings) -> list[_Need]:
 
 
 async def _create(admin: Any, names: list[str], partitions: int, settings: Settings) -> None:
-    brokers = len((await admin.describe_cluster())["brokers"])
-    replication = settings.replication or min(brokers, 3)
+    brokers = [broker["node_id"] for broker in (await admin.describe_cluster())["brokers"]]
+    replication = settings.replication or min(await _cluster_size(admin, brokers), 3)
     in_sync = settings.min_insync_replicas or min(replication, 2)
     if in_sync > replication:
         raise ServiceError(
@@ -160,7 +160,7 @@ async def _create(admin: Any, names: list[str], partitions: int, settings: Setti
         error = errors.for_code(code)
         if error is errors.InvalidReplicationFactorError:
             raise ServiceError(
-                f"cannot create topic {name} with {replication} replicas on {brokers} broker(s): "
+                f"cannot create topic {name} with {replication} replicas on {len(brokers)} broker(s): "
                 "start more brokers, or lower ALLOCATOR_REPLICATION"
             )
         if error is errors.TopicAuthorizationFailedError:
@@ -169,6 +169,17 @@ async def _create(admin: Any, names: list[str], partitions: int, settings: Setti
             )
         if error not in (errors.NoError, errors.TopicAlreadyExistsError):
             raise ServiceError(f"Kafka at {settings.kafka} would not create topic {name}: {message or error.__name__}")
+
+
+async def _cluster_size(admin: Any, brokers: list[int]) -> int:
+    """Some brokers may be down just now, so also count the replicas that Kafka wants for its own offsets.
+
+    A user who may not read the broker's settings is told none.
+    """
+    name = "offsets.topic.replication.factor"
+    (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.BROKER, brokers[0], {name: None})])
+    wanted = [int(value) for *_, entries in response.resources for key, value, *_ in entries if key == name]
+    return max([len(brokers), *wanted])
 
 
 async def _configs(admin: Any, names: list[str], settings: Settings) -> dict[str, dict[str, str]]:

@@ -85,55 +85,87 @@ class SecuredRedis(LocalRedis):
 
 
 class _RedisGroup(Sandbox):
+    """Servers that all want the administrator's password, and that speak only TLS if given certificates."""
+
+    def __init__(self, name, certificates):
+        super().__init__(name)
+        self.certificates = certificates
+        self.ports = []
+        self._scheme = "rediss" if certificates else "redis"
+
+    def client(self, node):
+        tls = {"ssl": True, "ssl_ca_certs": str(self.certificates.ca)} if self.certificates else {}
+        return Redis("127.0.0.1", self.ports[node], password=password("admin"), **tls)
+
+    def _add_server(self, *config):
+        login = [f"requirepass {password('admin')}", f"masterauth {password('admin')}"]
+        self.ports.append(self._add([*login, "repl-diskless-sync-delay 0", *config]))
+
     def _add(self, config, *options, ready="Ready to accept connections"):
         port = free_port()
         file = self.folder / str(port) / "redis.conf"
         file.parent.mkdir()
-        file.write_text("\n".join(["bind 127.0.0.1", f"port {port}", f"dir {file.parent}", *config, ""]))
+        file.write_text("\n".join(["bind 127.0.0.1", *self._listening(port), f"dir {file.parent}", *config, ""]))
         server = Process(f"Redis {port}", [program("redis-server", "redis-server"), file, *options], f"{file}.log")
         self.processes.append(server.start())
         server.wait_for_log(ready)
         return port
 
+    def _listening(self, port):
+        if not self.certificates:
+            return [f"port {port}"]
+        return [
+            "port 0",
+            f"tls-port {port}",
+            f"tls-cert-file {self.certificates.server}",
+            f"tls-key-file {self.certificates.server_key}",
+            f"tls-ca-cert-file {self.certificates.ca}",
+            "tls-auth-clients no",
+            "tls-replication yes",
+            "tls-cluster yes",
+        ]
+
 
 class RedisSentinel(_RedisGroup):
-    """A master (`processes[0]`), a replica and a sentinel. The sentinel has a password of its own."""
+    """A master (node 0), its replica and a sentinel. The sentinel has a password of its own."""
 
-    def __init__(self):
-        super().__init__("sentinel")
+    def __init__(self, certificates=None):
+        super().__init__("sentinel", certificates)
 
     def start(self):
-        secret = password("admin")
-        common = [f"requirepass {secret}", f"masterauth {secret}", "repl-diskless-sync-delay 0"]
-        self.ports = [self._add(common)]
-        self.ports.append(self._add([*common, f"replicaof 127.0.0.1 {self.ports[0]}"]))
+        self._add_server()
+        self._add_server(f"replicaof 127.0.0.1 {self.ports[0]}")
         self.processes[1].wait_for_log("Finished with success")
         watching = [
             f"requirepass {password('sentinel')}",
             f"sentinel monitor main 127.0.0.1 {self.ports[0]} 1",
-            f"sentinel auth-pass main {secret}",
-            "sentinel down-after-milliseconds main 1000",
+            f"sentinel auth-pass main {password('admin')}",
+            "sentinel down-after-milliseconds main 1500",
             "sentinel failover-timeout main 3000",
         ]
         port = self._add(watching, "--sentinel", ready="+slave slave")
-        self.url = f"redis+sentinel://127.0.0.1:{port}/main"
+        self.url = f"{self._scheme}+sentinel://127.0.0.1:{port}/main"
         return self
 
 
 class RedisCluster(_RedisGroup):
-    """Three masters, each with a third of the slots."""
+    """Three masters, each with a third of the slots, and a replica of the first (node 0)."""
 
-    def __init__(self):
-        super().__init__("cluster")
+    def __init__(self, certificates=None):
+        super().__init__("cluster", certificates)
 
     def start(self):
-        buses = [free_port() for _ in range(3)]
-        self.ports = [self._add(["cluster-enabled yes", f"cluster-port {bus}"]) for bus in buses]
-        self.nodes = [Redis("127.0.0.1", port) for port in self.ports]
-        for n, node in enumerate(self.nodes):
-            node.execute_command("CLUSTER", "ADDSLOTSRANGE", 16384 * n // 3, 16384 * (n + 1) // 3 - 1)
+        buses = [free_port() for _ in range(4)]
+        for bus in buses:
+            self._add_server("cluster-enabled yes", f"cluster-port {bus}", "cluster-node-timeout 1500")
+        *masters, replica = nodes = [self.client(n) for n in range(4)]
+        for n, master in enumerate(masters):
+            master.execute_command("CLUSTER", "ADDSLOTSRANGE", 16384 * n // 3, 16384 * (n + 1) // 3 - 1)
+        for n, node in enumerate(nodes):
             for port, bus in zip(self.ports[:n], buses, strict=False):
                 node.execute_command("CLUSTER", "MEET", "127.0.0.1", port, bus)
-        wait_until(lambda: all(node.cluster("INFO")["cluster_state"] == "ok" for node in self.nodes), "the cluster")
-        self.url = "redis+cluster://" + ",".join(f"127.0.0.1:{port}" for port in self.ports)
+        wait_until(lambda: all(node.cluster("INFO")["cluster_state"] == "ok" for node in nodes), "the cluster")
+        replica.execute_command("CLUSTER", "REPLICATE", masters[0].execute_command("CLUSTER", "MYID"))
+        self.processes[3].wait_for_log("Finished with success")
+        self.url = f"{self._scheme}+cluster://" + ",".join(f"127.0.0.1:{port}" for port in self.ports[:3])
         return self

@@ -6,6 +6,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, Ne
 
 from allocator.services.errors import ServiceError
 from allocator.services.topics import DEFAULT_PARTITIONS, Topics, ensure_topics, home, partition_count
+from tests.services.kafka import LocalKafka
 from tests.services.process import wait_until
 
 
@@ -101,6 +102,14 @@ async def test_durability_that_cannot_be_had_is_refused(settings, change, when_n
     await ensure_topics(settings)
     with pytest.raises(ServiceError, match=when_made):
         await ensure_topics(demanding)
+
+
+async def test_a_cluster_with_brokers_down_does_not_get_topics_with_fewer_replicas(settings):
+    with LocalKafka(config={"offsets.topic.replication.factor": 3}) as one_of_three:
+        settings = settings.model_copy(update={"kafka": one_of_three.address})
+        with pytest.raises(ServiceError, match="3 replicas on 1 broker"):
+            await ensure_topics(settings)
+        assert await ensure_topics(settings.model_copy(update={"replication": 1})) == settings.partitions
 
 
 async def test_home_is_where_another_clients_java_partitioner_sends_a_pool(settings):
