@@ -1,0 +1,60 @@
+"""`allocator worker`"""
+
+import asyncio
+import contextlib
+import signal
+
+import click
+import structlog
+
+from allocator.cli.options import service_options
+from allocator.services.settings import Settings
+from allocator.worker.health import DEFAULT_HOST, DEFAULT_PORT, serve_health
+from allocator.worker.logs import configure_logs
+from allocator.worker.worker import Worker
+
+
+def _address(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+        raise click.BadParameter(f"{text!r} is not HOST:PORT or PORT")
+    return host.strip("[]") or DEFAULT_HOST, int(port)
+
+
+@click.command()
+@service_options
+@click.option(
+    "--http",
+    metavar="[HOST:]PORT",
+    envvar="ALLOCATOR_HTTP",
+    callback=_address,
+    help="Where to serve /metrics, /healthz and /readyz.  "
+    f"[env: ALLOCATOR_HTTP; default: {DEFAULT_HOST}:{DEFAULT_PORT}, or the next free port]",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    envvar="ALLOCATOR_LOG_LEVEL",
+    default="info",
+    help="debug adds a line for each batch.  [env: ALLOCATOR_LOG_LEVEL; default: info]",
+)
+def worker(settings: Settings, http: tuple[str, int] | None, log_level: str) -> None:
+    """Serve requests from Kafka, with locks in Redis.
+
+    Creates any missing topics. Workers with the same prefix share the partitions between them.
+    SIGTERM or Ctrl-C lets the batches in flight finish, and hands the partitions over.
+    """
+    configure_logs(log_level)
+    asyncio.run(_serve(Worker(settings), http))
+
+
+async def _serve(service: Worker, http: tuple[str, int] | None) -> None:
+    with serve_health(service, http) as url:
+        structlog.get_logger().info("serving metrics and health", url=url)
+        running = asyncio.create_task(service.run())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await running

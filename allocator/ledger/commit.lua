@@ -1,0 +1,71 @@
+#!lua
+-- Appends a batch to the journal's tail and moves its locks: all of it or nothing.
+-- Redis never rolls a script back, so every check comes before the first write.
+local state, locks, tail = KEYS[1], KEYS[2], KEYS[3]
+local format, before, after, entries, moves, mark, marked = unpack(ARGV)
+local SLICE = 1000 -- unpack() cannot spread a long list
+
+local function in_slices(command, values, each_reply)
+  for first = 1, #values, SLICE do
+    local reply = redis.call(command, locks, unpack(values, first, math.min(first + SLICE - 1, #values)))
+    if each_reply then each_reply(reply, first - 1) end
+  end
+end
+
+local stored = redis.call('HMGET', state, 'format', 'head', 'locks', 'mark', 'marked')
+local head = stored[2] or ('0:' .. string.rep('0', 64))
+if (stored[1] or format) ~= format then return {'overtaken'} end
+if head == after and after ~= before then return {'ok'} end -- sent twice
+if head ~= before then return {'overtaken'} end
+if redis.call('HLEN', locks) ~= tonumber(stored[3] or 0) then return {'miscounted'} end
+
+if after ~= before then
+  moves = cmsgpack.unpack(moves)
+  local names, counts, holders = {}, {}, {}
+  for _, move in ipairs(moves) do
+    if not counts[move[1]] then
+      counts[move[1]] = 0
+      names[#names + 1] = move[1]
+    end
+  end
+  in_slices('HMGET', names, function(values, skipped)
+    for i, value in ipairs(values) do
+      if value then
+        local name, space = names[skipped + i], string.find(value, ' ', 1, true)
+        counts[name], holders[name] = tonumber(string.sub(value, 1, space - 1)), string.sub(value, space + 1)
+      end
+    end
+  end)
+
+  for _, move in ipairs(moves) do
+    local name, holder, step = move[1], move[2], move[3]
+    if counts[name] == 0 then
+      if step < 0 then return {'refused', name, holder, ''} end
+      holders[name] = holder
+    elseif holders[name] ~= holder then
+      return {'refused', name, holder, holders[name]}
+    end
+    counts[name] = counts[name] + step
+  end
+
+  local held, freed = {}, {}
+  for _, name in ipairs(names) do
+    if counts[name] == 0 then
+      freed[#freed + 1] = name
+    else
+      held[#held + 1] = name
+      held[#held + 1] = string.format('%d ', counts[name]) .. holders[name]
+    end
+  end
+
+  redis.call('XADD', tail, string.match(after, '^%d+') .. '-0', 'entries', entries)
+  in_slices('HDEL', freed)
+  in_slices('HSET', held)
+  redis.call('HSET', state, 'format', format, 'head', after, 'locks', redis.call('HLEN', locks))
+end
+
+-- A worker that has been replaced may still report an old mark.
+if mark ~= stored[4] and tonumber(marked) >= tonumber(stored[5] or 0) then
+  redis.call('HSET', state, 'format', format, 'mark', mark, 'marked', marked)
+end
+return {'ok'}

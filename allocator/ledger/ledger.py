@@ -1,0 +1,114 @@
+"""One partition's keys in Redis.
+
+The head, the locks and the tail change only together, in `commit.lua`, and only from the head that the batch was
+decided on. So the locks always match the journal up to the head, and a worker with stale state cannot write.
+
+    PREFIX:{N}:state     hash: format, head, the number of locks, the published mark, the snapshot's manifest
+    PREFIX:{N}:locks     hash: a lock's name to "COUNT HOLDER"
+    PREFIX:{N}:tail      stream: an item for each batch since the snapshot, whose id is the head's count after it
+    PREFIX:{N}:snapshot  list of chunks, and PREFIX:{N}:draft while the next one is written
+"""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import msgspec
+
+from allocator.ledger.locks import Move
+from allocator.ledger.marks import FORMAT, Head, Manifest, Mark, Overtaken, Untrusted, check_format, decode
+from allocator.services.redis import Client
+
+_SCRIPTS = {name: (files(__package__) / f"{name}.lua").read_bytes() for name in ("commit", "draft", "seal", "policy")}
+_TAIL_PAGE = 16
+
+
+class Stored(NamedTuple):
+    head: Head
+    mark: Mark | None
+    manifest: Manifest | None
+
+
+class DoubleBooking(Untrusted):
+    def __init__(self, lock: str, claimant: str, holder: str) -> None:
+        super().__init__(
+            f"Redis refused a batch, because lock {lock} is held by {holder or 'nobody'} and not by {claimant}; "
+            "nothing was booked twice, but the engine and the locks disagree: please report this with the journal"
+        )
+
+
+class Ledger:
+    def __init__(self, client: Client, prefix: str, partition: int) -> None:
+        self._client: Any = client
+        self._stem = f"{prefix}:{{{partition}}}:"
+        self._keys = [self._stem + name for name in ("state", "locks", "tail", "draft", "snapshot")]
+        self.how_to_rebuild = f"delete the Redis keys {self._stem}* and they are rebuilt from the journal topic"
+        self._scripts = {name: self._client.register_script(text) for name, text in _SCRIPTS.items()}
+
+    async def check_eviction(self) -> None:
+        policy = await self._scripts["policy"](self._keys)
+        if policy not in (None, b"noeviction"):
+            raise Untrusted(
+                f"Redis has maxmemory-policy {policy.decode()}, so it could evict locks: set it to noeviction"
+            )
+
+    async def read(self) -> Stored:
+        key = self._stem + "state"
+        version, head, mark, manifest = await self._client.hmget(key, "format", "head", "mark", "manifest")
+        try:
+            check_format(int(version or FORMAT), f"Redis key {key}")
+            entries, digest = (head.decode() if head else str(Head())).split(":")
+            return Stored(
+                Head(int(entries), digest),
+                mark and decode(mark, Mark, f"the mark in Redis key {key}"),
+                manifest and decode(manifest, Manifest, f"the snapshot's manifest in Redis key {key}"),
+            )
+        except ValueError:
+            raise self.damaged("its head cannot be read") from None
+
+    async def commit(
+        self, before: Head, after: Head, entries: Sequence[bytes], moves: Sequence[Move], published: Mark
+    ) -> None:
+        """Append entries and move locks, if the head is still `before`. With no entries, only check it.
+
+        Safe to send twice. If the connection fails, the batch may or may not have been written.
+        """
+        mark = (msgspec.json.encode(published), published.head.entries)
+        await self._run(
+            "commit", FORMAT, str(before), str(after), b"\n".join(entries), msgspec.msgpack.encode(moves), *mark
+        )
+
+    async def read_tail(self, after: int) -> list[bytes]:
+        """Some of the entries that follow the first `after`, which must be where a batch ended."""
+        entries: list[bytes] = []
+        for item, fields in await self._client.xrange(self._stem + "tail", f"{after}-1", count=_TAIL_PAGE):
+            entries += fields[b"entries"].split(b"\n")
+            if item != b"%d-0" % (after + len(entries)):
+                raise self.damaged(f"the tail has a gap after entry {after}")
+        return entries
+
+    async def write_chunk(self, token: str, index: int, chunk: bytes) -> None:
+        """Add to the draft of a snapshot. `token` tells this draft from another worker's."""
+        await self._run("draft", token, index, chunk)
+
+    async def seal(self, token: str, manifest: Manifest) -> None:
+        """Make the draft the snapshot, and trim the tail behind it."""
+        await self._run("seal", token, manifest.chunks, manifest.mark.head.entries, msgspec.json.encode(manifest))
+
+    async def read_chunk(self, index: int) -> bytes | None:
+        chunk: bytes | None = await self._client.lindex(self._stem + "snapshot", index)
+        return chunk
+
+    def damaged(self, how: str) -> Untrusted:
+        return Untrusted(
+            f"the ledger in Redis cannot be used, because {how}: if the journal topic is whole, {self.how_to_rebuild}"
+        )
+
+    async def _run(self, script: str, *arguments: bytes | str | int) -> None:
+        verdict, *details = await self._scripts[script](self._keys, arguments)
+        if verdict == b"overtaken":
+            raise Overtaken("Redis lost writes, or another worker has this partition")
+        if verdict == b"miscounted":
+            raise self.damaged("locks were added or removed by something else")
+        if verdict == b"refused":
+            raise DoubleBooking(*(detail.decode() for detail in details))

@@ -1,0 +1,83 @@
+"""Places in a partition's journal, as they are stored in Redis and beside Kafka's offsets."""
+
+from hashlib import sha256
+from typing import TypeVar
+
+import msgspec
+
+from allocator.services.errors import ServiceError
+
+FORMAT = 1
+
+T = TypeVar("T")
+
+
+class Untrusted(ServiceError):
+    """The partition's state cannot be relied on, and trying again will not help: an operator must act."""
+
+
+class Overtaken(Exception):
+    """Redis no longer holds what this worker last saw there: another worker wrote to it, or it lost writes."""
+
+
+class Head(msgspec.Struct, frozen=True):
+    """The end of a partition's journal. Each pool has a chain of its own; the digest covers them all, in order."""
+
+    entries: int = 0
+    digest: str = "0" * 64
+
+    def after(self, entry_hash: str) -> "Head":
+        return Head(self.entries + 1, sha256((self.digest + entry_hash).encode()).hexdigest())
+
+    def __str__(self) -> str:
+        return f"{self.entries}:{self.digest}"
+
+
+class Mark(msgspec.Struct, frozen=True, kw_only=True):
+    """A point up to which everything is known to be published."""
+
+    format: int = FORMAT
+    partitions: int
+    head: Head = Head()
+    journal_offset: int = 0  # where the entries after `head` start in the journal topic
+    offset: int = 0  # the next request to read
+    time: int | None = None  # the broker's time on the request before it, to know that record again
+
+
+class Receipt(msgspec.Struct, frozen=True, kw_only=True):
+    """The metadata of a committed offset: what had been published with it."""
+
+    format: int = FORMAT
+    partitions: int
+    head: Head
+    time: int | None
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """Describes a complete snapshot."""
+
+    format: int = FORMAT
+    mark: Mark
+    chunks: int
+    size: int
+    checksum: int  # CRC-32 of the chunks, in order
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def decode(text: bytes | str, kind: type[T], where: str) -> T:
+    """Read a stored record, looking at its format first: a newer one may have any shape."""
+    try:
+        check_format(msgspec.json.decode(text, type=_Versioned).format, where)
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise Untrusted(f"{where} is damaged ({error})") from None
+
+
+def check_format(found: int, where: str) -> None:
+    if found > FORMAT:
+        raise Untrusted(
+            f"{where} has format {found}, which is newer than this worker's format {FORMAT}: upgrade this worker"
+        )

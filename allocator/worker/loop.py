@@ -1,0 +1,204 @@
+"""The batch loop.
+
+    requests ─▶ decide ─▶ the open batch ─▶ commit to Redis ─▶ publish to Kafka
+
+Deciding fills the open batch for as long as the one before it is being settled, so batches are small when traffic is
+light and large when it is heavy, and nothing waits for one to fill. The books therefore run ahead of what is stored.
+That is safe because nobody sees a decision until it is published, and any failure throws the books away.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from time import perf_counter
+from typing import NoReturn
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from allocator.engine.journal import Source, decided_from, read_entry
+from allocator.engine.pool import Outcome
+from allocator.ledger.marks import Head, Mark, Overtaken, Receipt, Untrusted
+from allocator.protocol.parse import Invalid, Parsed, invalid, parse
+from allocator.services import redis
+from allocator.worker import metrics, snapshots
+from allocator.worker.assignment import Assignment
+from allocator.worker.batch import Batch, home, received
+from allocator.worker.fetching import Record
+from allocator.worker.publisher import Publisher
+from allocator.worker.reader import Reader
+from allocator.worker.recovery import Recovered
+from allocator.worker.tasks import SLICE, end_all
+from allocator.worker.ticks import Ticks
+
+log = structlog.get_logger()
+
+_TICK_INTERVAL = 0.2
+_IDLE_INTERVAL = 1.0
+_FIRST_SLICE = 0.25
+
+
+class BatchLoop:
+    def __init__(self, assignment: Assignment, reader: Reader, publisher: Publisher, recovered: Recovered) -> None:
+        self._assignment, self._reader, self._publisher = assignment, reader, publisher
+        self._books = recovered.books
+        self._published = recovered.published
+        self._unpublished = recovered.unpublished
+        self._ledger_head = recovered.ledger_head
+        self._ticks = Ticks(assignment, reader, self._books)
+        self._batch = Batch(assignment)
+        self._has_work = asyncio.Event()
+        self._moved_on = asyncio.Event()  # a batch was closed, or published
+        self._snapshots: asyncio.Queue[tuple[snapshots.Snapshot, Mark]] = asyncio.Queue()
+        self._writing_snapshot = False
+        self.settling = asyncio.Lock()  # whoever holds it can stop the loop between batches
+        self.has_answered = False
+
+    async def run(self) -> None:
+        """Serve until cancelled, or until anything fails."""
+        jobs = (self._decide_requests, self._settle_batches, self._write_snapshots, self._send_ticks, self._look_in)
+        tasks = [asyncio.create_task(job()) for job in jobs]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended = next(task for task in tasks if task.done())
+        finally:
+            await end_all(tasks)
+            self._books.pools.clear()  # a traceback could keep them alive while their successors load
+        if ended.cancelled():
+            raise ConnectionError("a request was abandoned")
+        ended.result()
+
+    async def _decide_requests(self) -> NoReturn:
+        topic, partition = self._assignment.topics.requests, self._assignment.partition
+        offset = self._published.offset
+        while True:
+            fetched = await self._reader.fetch(topic, partition, offset)
+            metrics.lag(partition, fetched.end_offset - offset)
+            # One very long decision can make the batch in flight time out. So that this cannot go on for ever, the
+            # first batch after a start takes all that it can, and nothing is decided until it is published.
+            while self._decide_some(fetched.records, SLICE if self.has_answered else _FIRST_SLICE):
+                self._has_work.set()
+                await asyncio.sleep(0)
+                while self._batch.is_full() or not self.has_answered:
+                    self._moved_on.clear()
+                    await self._moved_on.wait()
+            offset = fetched.next_offset
+
+    def _decide_some(self, records: Iterator[Record], seconds: float) -> bool:
+        """Take records until the time is up or the batch is full. False if there were none left."""
+        now, batch = asyncio.get_running_loop().time, self._batch
+        started, before = now(), batch.requests
+        for record in records:
+            self._take(record)
+            if batch.is_full() or now() - started >= seconds:
+                break
+        batch.decide_seconds += now() - started
+        return batch.requests > before
+
+    def _take(self, record: Record) -> None:
+        """Add one request's effects to the open batch."""
+        partition, batch = self._assignment.partition, self._batch
+        event = parse(record.value) if record.flaw is None else invalid({}, f"the record was not read: {record.flaw}")
+        if isinstance(event, Invalid):
+            batch.refuse(record, event)
+        elif home(event.pool, self._assignment.partitions) != partition:
+            batch.forward(record, event.pool)
+        else:
+            source = Source(partition, record.offset, record.time)
+            if self._unpublished:
+                outcome = self._redeliver(record, event, source)
+            else:
+                outcome = self._books.decide(event, received(record) * 1000, source)
+                batch.commit(event.pool, outcome)
+            batch.answer(record, event.pool, outcome)
+            if outcome.fault:
+                log.error("the engine failed on an event", pool=event.pool, id=event.id, exception=outcome.fault)
+            if event.type == "tick":
+                self._ticks.arrived(event.pool, record)
+
+    def _redeliver(self, record: Record, event: Parsed, source: Source) -> Outcome:
+        """Answer from the entries that an earlier owner committed to Redis but never published."""
+        entry = read_entry(self._unpublished[0])
+        if entry.source == source and decided_from(entry, event.raw):
+            return self._books.fold(event.pool, self._unpublished.popleft())
+        outcome = self._books.decide(event, received(record) * 1000, source)
+        if outcome.entry is None:  # a repeated id, which left no entry the first time either
+            return outcome
+        raise Untrusted(
+            f"the request at offset {record.offset} is not the one that Redis holds a decision for: "
+            f"if this Kafka is new, or its requests have expired, {self._assignment.ledger.how_to_rebuild}"
+        )
+
+    async def _settle_batches(self) -> NoReturn:
+        while True:
+            await self._has_work.wait()
+            async with self.settling:
+                batch, head, snapshot = self._batch, self._books.head, self._snapshot_if_due()
+                self._batch = Batch(self._assignment)
+                self._has_work.clear()
+                self._moved_on.set()
+                await self._commit(batch, head)
+                if not batch.is_empty():
+                    await self._publish(batch, head)
+                if snapshot:
+                    self._snapshots.put_nowait((snapshot, self._published))
+
+    async def _commit(self, batch: Batch, head: Head) -> None:
+        after = head if batch.entries else self._ledger_head
+        started = perf_counter()
+        await self._assignment.ledger.commit(self._ledger_head, after, batch.entries, batch.moves, self._published)
+        self._ledger_head = after
+        if batch.entries:
+            metrics.COMMIT_SECONDS.observe(perf_counter() - started)
+
+    async def _publish(self, batch: Batch, head: Head) -> None:
+        mark = replace(self._published, head=head)
+        if batch.last:
+            mark = replace(mark, offset=batch.last.offset + 1, time=batch.last.time)
+        if self._published.head.entries == 0:
+            batch.open_journal()
+        receipt = msgspec.json.encode(Receipt(partitions=mark.partitions, head=head, time=mark.time))
+        with metrics.PUBLISH_SECONDS.time():
+            ends = await self._publisher.publish(batch.records, mark.offset, receipt.decode())
+        journal = (self._assignment.topics.journal, self._assignment.partition)
+        self._published = replace(mark, journal_offset=ends.get(journal, mark.journal_offset))
+        self.has_answered |= batch.last is not None
+        self._moved_on.set()
+        metrics.count(batch.outcomes, batch.relaxed, batch.requests, batch.decide_seconds)
+        log.debug("published", requests=batch.requests, entries=head.entries, offset=mark.offset)
+
+    def _snapshot_if_due(self) -> snapshots.Snapshot | None:
+        busy = self._unpublished or self._writing_snapshot
+        if busy or not snapshots.is_due(self._books, self._assignment.tuning.least_tail_bytes):
+            return None
+        self._writing_snapshot = True
+        return snapshots.Snapshot(self._books)
+
+    async def _write_snapshots(self) -> NoReturn:
+        while True:
+            await self._write_snapshot(*await self._snapshots.get())
+            self._writing_snapshot = False
+
+    async def _write_snapshot(self, snapshot: snapshots.Snapshot, published: Mark) -> None:
+        try:
+            manifest = await snapshot.write(self._assignment.ledger, published)
+        except (Overtaken, *redis.ERRORS) as error:  # the tail is still there, so serving can go on
+            metrics.SNAPSHOTS.labels("failed").inc()
+            log.warning("a snapshot was not written", cause=str(error))
+        else:
+            metrics.SNAPSHOTS.labels("written").inc()
+            log.info("wrote a snapshot", entries=published.head.entries, bytes=manifest.size)
+
+    async def _send_ticks(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_TICK_INTERVAL)
+            for pool, tick in await self._ticks.due():
+                self._batch.request(pool, tick)
+                self._has_work.set()
+
+    async def _look_in(self) -> NoReturn:
+        """An empty batch checks the head, so that a Redis that lost its locks is rebuilt with no traffic too."""
+        while True:
+            metrics.waiting(self._assignment.partition, sum(pool.waiting for pool in self._books.pools.values()))
+            await asyncio.sleep(_IDLE_INTERVAL)
+            self._has_work.set()

@@ -1,0 +1,211 @@
+"""The one way to start on a partition: for a new owner, and after any failure.
+
+The journal topic is the truth, and Redis may be on either side of it:
+
+    snapshot ── Redis's mark ── end of the journal topic ── Redis's head
+             fold from Redis   fold from Kafka, and give   committed but unpublished: these wait,
+                               Redis whatever it lacks     and answer their records when those come again
+
+The caller has already fenced the last owner, so the topic's end stands still.
+"""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+import structlog
+from msgspec.structs import replace
+
+from allocator.engine.journal import JournalError
+from allocator.ledger.ledger import Stored
+from allocator.ledger.locks import Move, lock_moves
+from allocator.ledger.marks import Head, Mark, Overtaken, Receipt, Untrusted, decode
+from allocator.services.errors import ServiceError
+from allocator.services.journal_topic import Joiner
+from allocator.worker import metrics, snapshots
+from allocator.worker.assignment import Assignment
+from allocator.worker.books import Books, filing
+from allocator.worker.reader import Reader
+from allocator.worker.tasks import Pace
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Recovered:
+    books: Books  # as of `published`
+    published: Mark
+    unpublished: deque[bytes]
+    ledger_head: Head
+
+
+def changed_partition_count(before: int, now: int) -> Untrusted:
+    return Untrusted(
+        f"the partition count changed from {before} to {now}, which gives pools other homes: "
+        f"restore the topics with {before} partitions, or start afresh under another prefix"
+    )
+
+
+async def recover(assignment: Assignment, reader: Reader) -> Recovered:
+    partition, ledger = assignment.partition, assignment.ledger
+    await ledger.check_eviction()
+    committed = await reader.committed([partition])
+    stored = await ledger.read()
+    try:
+        return await _Recovery(assignment, reader, stored).run(committed.get(partition))
+    except (ServiceError, JournalError):
+        # What looks like damage is none if the ground moved while we were reading.
+        if await ledger.read() != stored or await reader.committed([partition]) != committed:
+            raise Overtaken("Redis or Kafka changed while the partition was loading") from None
+        raise
+
+
+class _Recovery:
+    def __init__(self, assignment: Assignment, reader: Reader, stored: Stored) -> None:
+        self._assignment, self._reader, self._stored = assignment, reader, stored
+        self._ledger, self._partition, self._topics = assignment.ledger, assignment.partition, assignment.topics
+        self._books = Books(assignment.new_pool)
+        self._pace = Pace()
+        self._ledger_head = stored.head
+        self._tail: deque[bytes] = deque()  # read from Redis, and not yet folded
+        marks = [stored.manifest and stored.manifest.mark, stored.mark]
+        self._mark = max(
+            (mark for mark in marks if mark),
+            key=lambda mark: (mark.head.entries, mark.offset),
+            default=Mark(partitions=assignment.partitions),
+        )
+
+    async def run(self, committed: tuple[int, str] | None) -> Recovered:
+        offset, metadata = committed or (None, "")
+        # An offset that an operator's tool has set comes with no receipt.
+        receipt = decode(metadata, Receipt, "the committed offset's metadata") if metadata.startswith("{") else None
+        for earlier in (self._mark, receipt):
+            if earlier and earlier.partitions != self._assignment.partitions:
+                raise changed_partition_count(earlier.partitions, self._assignment.partitions)
+
+        await self._load_from_redis()
+        await self._follow_journal(receipt)
+        if receipt and offset is not None and receipt.head == self._books.head:
+            self._mark = replace(self._mark, offset=offset, time=receipt.time)
+        elif receipt and receipt.head.entries >= self._books.head.entries:
+            raise self._journal_is_short(f"does not lead to the {receipt.head.entries} entries that were published")
+        await self._find_place_in_requests(chosen=None if receipt else offset)
+        return Recovered(self._books, self._mark, await self._unpublished(), self._ledger_head)
+
+    async def _load_from_redis(self) -> None:
+        books = self._books
+        try:
+            if self._stored.manifest:
+                await snapshots.restore(books, self._ledger, self._stored.manifest)
+            while books.head.entries < self._mark.head.entries:
+                entry = await self._next_in_tail()
+                books.fold(filing(entry).pool, entry)
+                if self._pace.is_due():
+                    await self._pace.give_way()
+        except JournalError as error:
+            raise self._ledger.damaged(str(error)) from error
+        if books.head != self._mark.head:
+            raise self._ledger.damaged("its entries do not lead to its mark")
+
+    async def _next_in_tail(self) -> bytes:
+        if not self._tail:
+            self._tail += await self._ledger.read_tail(self._books.head.entries)
+        if not self._tail:
+            raise self._ledger.damaged(f"its tail ends at entry {self._books.head.entries}, before its head")
+        return self._tail.popleft()
+
+    async def _follow_journal(self, receipt: Receipt | None) -> None:
+        """Fold what was published after the mark, and write to Redis the part that it lacks."""
+        books = self._books
+        entries: list[bytes] = []
+        moves: list[Move] = []
+        size = 0
+        async for entry, journal_offset in self._published_entries(receipt):
+            in_redis = books.head.entries < self._stored.head.entries
+            if in_redis and await self._next_in_tail() != entry:
+                raise self._ledger.damaged(f"its entry {books.head.entries + 1} is not the one that was published")
+            filed = filing(entry)
+            outcome = books.fold(filed.pool, entry)
+            self._mark = replace(
+                self._mark,
+                head=books.head,
+                journal_offset=journal_offset,
+                offset=filed.source.offset + 1,
+                time=filed.source.time,
+            )
+            if not in_redis:
+                entries.append(entry)
+                moves += lock_moves(filed.pool, outcome.steps)
+                size += len(entry)
+            if size >= self._assignment.tuning.batch_bytes:
+                await self._rebuild(entries, moves)
+                entries, moves, size = [], [], 0
+            if self._pace.is_due():
+                await self._pace.give_way()
+        if entries:
+            await self._rebuild(entries, moves)
+        if rebuilt := self._ledger_head.entries - self._stored.head.entries:
+            log.warning("Redis was behind Kafka, and was rebuilt from the journal topic", entries=rebuilt)
+
+    async def _published_entries(self, receipt: Receipt | None) -> AsyncIterator[tuple[bytes, int]]:
+        """Each entry after the mark, with the offset that follows it."""
+        offset = self._mark.journal_offset
+        kept = await self._reader.extent(self._topics.journal, self._partition)
+        if kept.stop < offset:
+            raise self._journal_is_short(f"ends before the {self._mark.head.entries} entries that Redis saw published")
+        if kept.start > offset:
+            if receipt and receipt.head == self._mark.head:
+                return
+            raise self._journal_is_short(f"has lost its records before offset {kept.start}, which Redis lacks too")
+        joiner = Joiner()
+        while offset < kept.stop:
+            fetched = await self._reader.fetch(self._topics.journal, self._partition, offset)
+            for record in fetched.records:
+                if (entry := joiner.add(record.value, record.headers)) is not None:
+                    yield entry, record.offset + 1
+            offset = fetched.next_offset
+        joiner.finish()
+
+    async def _rebuild(self, entries: list[bytes], moves: list[Move]) -> None:
+        await self._ledger.commit(self._ledger_head, self._books.head, entries, moves, self._mark)
+        self._ledger_head = self._books.head
+        metrics.REBUILT.inc(len(entries))
+        if snapshots.is_due(self._books, self._assignment.tuning.least_tail_bytes):
+            await snapshots.Snapshot(self._books).write(self._ledger, self._mark)
+
+    async def _find_place_in_requests(self, chosen: int | None) -> None:
+        """Check that the mark's offset means what it did. An operator's `chosen` offset counts only if it does not."""
+        topic, mark = self._topics.requests, self._mark
+        kept = await self._reader.extent(topic, self._partition)
+        same_topic = mark.offset <= kept.stop
+        if mark.time is not None and mark.offset - 1 in kept:
+            last = await self._reader.peek(topic, self._partition, mark.offset - 1)
+            same_topic = last is not None and last.time == mark.time
+        if not same_topic:
+            if chosen is None or chosen > kept.stop:
+                raise Untrusted(
+                    f"topic {topic} no longer has the request that was answered last, at offset {mark.offset - 1}: "
+                    "if the topic was made again, stop the workers and set their group's offsets to the first "
+                    "unanswered request with kafka-consumer-groups.sh --reset-offsets"
+                )
+            self._mark = replace(mark, offset=chosen, time=None)
+        if self._mark.offset < kept.start:
+            log.warning("any unread requests at these offsets have expired", start=self._mark.offset, end=kept.start)
+            self._mark = replace(mark, offset=kept.start, time=None)
+
+    async def _unpublished(self) -> deque[bytes]:
+        head = self._books.head
+        wanted = self._ledger_head.entries - head.entries
+        while len(self._tail) < wanted and (more := await self._ledger.read_tail(head.entries + len(self._tail))):
+            self._tail += more
+        for entry in self._tail:
+            head = head.after(filing(entry).hash)
+        if head != self._ledger_head:
+            raise self._ledger.damaged("its entries do not lead to its head")
+        return self._tail
+
+    def _journal_is_short(self, how: str) -> Untrusted:
+        return Untrusted(
+            f"topic {self._topics.journal} {how}: if Kafka lost data, restore it from a backup; "
+            "if this Kafka is new, give it an empty Redis or another prefix"
+        )

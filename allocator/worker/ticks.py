@@ -1,0 +1,77 @@
+"""Making deadlines fire in an idle pool.
+
+A pool's clock moves only with its events, so the worker sends it a `tick` through the requests topic. The tick
+queues behind every event that Kafka took in time, and so a backlog expires nothing early.
+"""
+
+import asyncio
+
+import msgspec
+from aiokafka.errors import KafkaError
+
+from allocator.worker.assignment import Assignment
+from allocator.worker.books import Books
+from allocator.worker.fetching import Record
+from allocator.worker.reader import Reader
+
+_PATIENCE = 30.0  # how long other partitions may hold ticks back: one of them may be stopped
+
+
+class Ticks:
+    def __init__(self, assignment: Assignment, reader: Reader, books: Books) -> None:
+        self._assignment, self._reader, self._books = assignment, reader, books
+        self._sent: dict[str, float] = {}  # the pools that have a tick on its way, and since when
+        self._lead = 0.0  # how far our clock is ahead of the broker's, which is the one that counts
+        self._held_since: float | None = None
+
+    async def due(self) -> list[tuple[str, bytes]]:
+        """The ticks to send now, each with its pool."""
+        now = self._assignment.clock()
+        deadlines = {
+            name: deadline
+            for name, pool in self._books.pools.items()
+            if name not in self._sent
+            and (deadline := pool.next_deadline()) is not None
+            and deadline <= (now - self._lead) * 1e6
+        }
+        if not deadlines:
+            self._held_since = None
+            return []
+        # An event with the wrong key may have come in time too, and still be waiting to be forwarded.
+        unread_since = await self._oldest_unread_elsewhere()
+        pools = [name for name, deadline in deadlines.items() if deadline < unread_since]
+        if len(pools) == len(deadlines):
+            self._held_since = None
+        elif self._held_since is None:
+            self._held_since = now
+        elif now - self._held_since > _PATIENCE:
+            pools = list(deadlines)
+        now = self._assignment.clock()
+        self._sent.update(dict.fromkeys(pools, now))
+        tick_id = f"tick-{int(now * 1e6)}"
+        return [(pool, msgspec.json.encode({"id": tick_id, "type": "tick", "pool": pool})) for pool in pools]
+
+    def arrived(self, pool: str, record: Record) -> None:
+        if (sent := self._sent.pop(pool, None)) is not None:
+            self._lead = max(0.0, min(sent - record.time / 1000, self._lead + 1))  # it may be someone else's old tick
+
+    async def _oldest_unread_elsewhere(self) -> float:
+        """In microseconds; infinite if the other partitions are all read."""
+        assignment = self._assignment
+        others = [partition for partition in range(assignment.partitions) if partition != assignment.partition]
+        if not others:
+            return float("inf")
+        try:
+            committed = await self._reader.committed(others)
+        except KafkaError:
+            return 0
+        return min(
+            await asyncio.gather(*(self._oldest_unread(each, committed.get(each, (0, ""))[0]) for each in others))
+        )
+
+    async def _oldest_unread(self, partition: int, offset: int) -> float:
+        try:
+            record = await self._reader.peek(self._assignment.topics.requests, partition, offset)
+        except KafkaError:
+            return 0  # another partition's trouble must not restart this one
+        return record.time * 1000 if record else float("inf")

@@ -1,0 +1,178 @@
+"""A worker: a member of the consumer group, with an owner for each partition that the group gives it.
+
+The group only shares partitions out. Fencing keeps the promises, so a partition may go on serving through a
+rebalance, and keeps its state in memory if it comes back to this worker.
+"""
+
+import asyncio
+import gc
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import structlog
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import KafkaError, ProducerFenced
+
+from allocator import __version__
+from allocator.engine.pool import Pool
+from allocator.ledger.ledger import Ledger
+from allocator.ledger.marks import Overtaken
+from allocator.services import kafka, redis
+from allocator.services.errors import ServiceError, Unreachable
+from allocator.services.settings import Settings
+from allocator.services.topics import Topics, ensure_topics
+from allocator.worker.assignment import Assignment, Tuning
+from allocator.worker.batch import PARTITIONS_HEADER
+from allocator.worker.owner import Owner, Status
+from allocator.worker.publisher import Publisher, transactional_producer
+from allocator.worker.reader import Reader
+from allocator.worker.recovery import changed_partition_count
+
+log = structlog.get_logger()
+
+_CHECK_ATTEMPTS = 60
+
+
+class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(
+        self, settings: Settings, new_pool: Callable[[str], Pool] = Pool, tuning: Tuning | None = None
+    ) -> None:
+        self._settings, self._new_pool, self._tuning = settings, new_pool, tuning or Tuning()
+        self._topics = Topics(settings.prefix)
+        self._group = f"{settings.prefix}.workers"
+        self._explain = partial(explain, settings=settings)
+        self._owners: dict[int, Owner] = {}
+        self._settled = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._failure: ServiceError | None = None
+
+    @property
+    def in_group(self) -> bool:
+        return self._settled.is_set()
+
+    def statuses(self) -> dict[int, Status]:
+        """Safe to call from another thread."""
+        return {partition: owner.status for partition, owner in sorted(self._owners.copy().items())}
+
+    async def run(self) -> None:
+        """Serve until cancelled. Raises ServiceError if the services are not fit to start on."""
+        self._redis = await redis.connect(self._settings)
+        try:
+            await self._check_redis()
+            self._partitions = await ensure_topics(self._settings)
+            await self._check_partition_count()
+            _calm_the_garbage_collector()
+            await self._stay_in_group()
+        finally:
+            await self._redis.aclose()
+        if self._failure:
+            raise self._failure
+
+    async def _check_redis(self) -> None:
+        try:
+            await Ledger(self._redis, self._settings.prefix, 0).check_eviction()
+        except redis.ERRORS as error:
+            raise redis.explain(error, self._settings) from None
+
+    async def _check_partition_count(self) -> None:
+        """An added partition has no history of its own to object, so ask the others before serving any."""
+        for attempts_left in reversed(range(_CHECK_ATTEMPTS)):
+            try:
+                async with kafka.started(Reader(self._settings, self._group), self._settings) as reader:
+                    firsts = [await reader.peek(self._topics.journal, each) for each in range(self._partitions)]
+                break
+            except Unreachable:  # new topics take a moment to get their leaders
+                if not attempts_left:
+                    raise
+                await asyncio.sleep(0.25)
+        for first in filter(None, firsts):
+            count = dict(first.headers).get(PARTITIONS_HEADER)
+            if count and int(count) != self._partitions:
+                raise changed_partition_count(int(count), self._partitions)
+
+    async def _stay_in_group(self) -> None:
+        self._member: Any = AIOKafkaConsumer(
+            **kafka.client_options(self._settings),
+            group_id=self._group,
+            enable_auto_commit=False,  # offsets are committed in each batch's transaction
+            session_timeout_ms=6_000,  # the least that brokers allow: how long a dead worker keeps its partitions
+            heartbeat_interval_ms=500,
+            rebalance_timeout_ms=10_000,
+            request_timeout_ms=12_000,
+            metadata_max_age_ms=5_000,  # to notice added partitions
+        )
+        self._member.subscribe([self._topics.requests], listener=self)
+        async with kafka.started(self._member, self._settings):
+            log.info("worker started", version=__version__, prefix=self._settings.prefix, partitions=self._partitions)
+            polling = asyncio.create_task(self._poll())
+            try:
+                await self._stopping.wait()
+            finally:
+                self._stopping.set()
+                polling.cancel()
+                await self._give_up(list(self._owners))
+                log.info("worker stopped")
+
+    async def _poll(self) -> None:
+        """The member's partitions are paused, since owners fetch for themselves. Polling shows that it is alive."""
+        while True:
+            try:
+                await self._member.getmany(timeout_ms=1_000, max_records=1)
+            except KafkaError as error:
+                log.warning("trouble in the consumer group", cause=self._explain(error))
+                await asyncio.sleep(1)
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        self._settled.clear()
+
+    async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        self._member.pause(*assigned)
+        ours = {each.partition for each in assigned}
+        count = max([len(self._member.partitions_for_topic(self._topics.requests) or ()), *(p + 1 for p in ours)])
+        if count > self._partitions:
+            self._failure = changed_partition_count(self._partitions, count)
+            self._stopping.set()
+        await self._give_up(self._owners.keys() - ours)
+        if not self._stopping.is_set():
+            for partition in ours - self._owners.keys():
+                self._owners[partition] = Owner(self._assignment(partition), self._settled, self._explain)
+            self._settled.set()
+            log.info("assigned", partitions=sorted(ours))
+
+    async def _give_up(self, partitions: Iterable[int]) -> None:
+        await asyncio.gather(*[self._owners.pop(partition).give_up() for partition in partitions])
+
+    def _assignment(self, partition: int) -> Assignment:
+        settings, group = self._settings, self._group
+        return Assignment(
+            partition,
+            self._partitions,
+            self._topics,
+            Ledger(self._redis, settings.prefix, partition),
+            lambda: (
+                Reader(settings, group),
+                Publisher(transactional_producer(settings, partition), self._topics, group, partition),
+            ),
+            self._new_pool,
+            tuning=self._tuning,
+        )
+
+
+def explain(error: BaseException, settings: Settings) -> str | None:
+    """The cause of a failure that may pass, in an operator's words."""
+    if isinstance(error, Overtaken | ServiceError):
+        return str(error)
+    if isinstance(error, ProducerFenced):
+        return "Kafka fenced this worker: another has taken the partition, or a transaction timed out"
+    if isinstance(error, KafkaError | OSError):  # redis-py wraps its own OSErrors
+        return str(kafka.explain(error, settings))
+    if isinstance(error, redis.ERRORS):
+        return str(redis.explain(error, settings))
+    return None
+
+
+def _calm_the_garbage_collector() -> None:
+    """The state is millions of long-lived objects, and by default they would be walked again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 100)

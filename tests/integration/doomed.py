@@ -1,0 +1,22 @@
+"""The `allocator` command, but it is killed when its third batch is in Redis and in an open Kafka transaction."""
+
+import itertools
+import signal
+
+from aiokafka import AIOKafkaProducer
+
+from allocator.cli.main import main
+
+_commit = AIOKafkaProducer.commit_transaction
+_batches = itertools.count(1)
+
+
+async def _commit_or_die(producer):
+    if next(_batches) == 3:
+        signal.raise_signal(signal.SIGKILL)
+    await _commit(producer)
+
+
+if __name__ == "__main__":
+    AIOKafkaProducer.commit_transaction = _commit_or_die
+    main()

@@ -1,0 +1,78 @@
+"""Workers as processes."""
+
+import asyncio
+import json
+import signal
+import sys
+from collections import Counter
+
+import confluent_kafka
+
+from tests.integration.service import Service, event, host, kinds, reserve, until
+from tests.services.process import wait_until
+
+CONTESTS = {
+    "memory": {"resources": {"memory": "32Gi"}},
+    "port": {"ports": ["80:80"]},
+    "volume": {"volumes": ["data"]},
+    "gpu": {"gpus": [{}]},
+}
+
+
+def partitions_of(worker):
+    status, text = worker.get("/readyz")
+    return json.loads(text)["partitions"] if status == 200 else {}
+
+
+async def test_three_workers_and_unkeyed_races_book_nothing_twice(settings, workers):
+    workers.add_many(3)
+    wait_until(lambda: all(len(partitions_of(worker)) == 1 for worker in workers), "a partition for each worker")
+    async with Service(settings) as service:
+        volume = event("volume.put", volume={"id": "data", "access": "single_instance", "storage_pool": "*"})
+        await service.ask(host("h", gpus=[{"id": "0", "model": "m"}], cpu=100, memory="70Gi"), volume)
+        winners = {}
+        for prize, wants in CONTESTS.items():
+            racing = [service.send(reserve(f"{prize}-{n}", wants), partition=n % 3) for n in range(30)]
+            replies = await service.replies([ticket for (ticket,) in await asyncio.gather(*racing)])
+            assert set(kinds(replies)) == {"Reserved", "FailedToAllocate"}
+            winners[prize] = kinds(replies).count("Reserved")
+        assert winners == {"memory": 2, "port": 1, "volume": 1, "gpu": 1}
+
+        assert workers[0].stop() == 0
+        after = [await service.ask(reserve(f"after-{n}"), partition=n) for n in range(3)]
+        assert [kinds(replies) for replies in after] == [["Reserved"]] * 3
+        assert await service.violations() == []
+    lines = [json.loads(line) for line in workers[0].log.splitlines()]
+    assert lines[-1]["event"] == "worker stopped"
+
+
+async def test_a_worker_killed_in_mid_batch_loses_and_doubles_nothing(service, workers, store):
+    events = [host("h", cpu=5000), *(reserve(f"i{n}") for n in range(6000))]
+    tickets = await service.send(*events)
+    doomed = workers.add(
+        settings=service.settings, command=[sys.executable, "-m", "tests.integration.doomed"], ready=False
+    )
+    assert doomed.wait() == -signal.SIGKILL
+    published = json.loads(store.hget(service.key("state"), "mark"))["head"]["entries"]
+    assert 0 < published < int(store.hget(service.key("state"), "head").split(b":")[0])
+
+    async with service.worker():
+        replies = await service.replies(tickets)
+    assert Counter(kinds(replies)) == {"Applied": 1, "Reserved": 5000, "FailedToAllocate": 1000}
+    assert await service.violations(["chain", "effects", "replies", "ledger", "reservations", "locks"]) == []
+
+
+async def test_another_client_is_served_with_each_codec(service):
+    codecs = ("gzip", "snappy", "lz4", "zstd")
+    async with service.worker():
+        for codec in codecs:
+            producer = confluent_kafka.Producer(
+                {"bootstrap.servers": service.settings.kafka, "compression.type": codec}
+            )
+            for number, each in enumerate([host("h", codec), *(reserve(f"i{n}", pool=codec) for n in range(5))]):
+                value = json.dumps(each | {"meta": {"padding": "x" * 1000}})  # or it would not be worth compressing
+                producer.produce(service.topics.requests, value, codec, headers={"correlation-id": f"{codec}{number}"})
+            await until(lambda: producer.flush(0.01) == 0)  # noqa: B023
+            replies = await service.replies([f"{codec}{number}".encode() for number in range(6)])
+            assert kinds(replies) == ["Applied", *["Reserved"] * 4, "FailedToAllocate"]
+    assert await service.violations() == []

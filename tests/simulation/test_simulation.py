@@ -1,0 +1,37 @@
+from collections import Counter
+
+import pytest
+
+from tests.simulation.bugs import BUGS
+from tests.simulation.world import FAULTS, simulate
+
+SEEDS = range(200)
+
+
+@pytest.fixture
+def client(redis):
+    with redis.client() as client:
+        yield client
+
+
+def test_the_promises_hold_under_every_fault(client):
+    counts = Counter()
+    for seed in SEEDS:
+        run = simulate(seed, client)
+        assert not run.violations, f"to see it again: python -m tests.simulation --first {seed} --log"
+        counts += run.counts
+    reached = (*FAULTS, "wrote a snapshot", "Redis was behind Kafka, and was rebuilt from the journal topic")
+    assert all(counts[each] > 20 for each in reached), counts
+
+
+def test_a_seed_gives_the_same_run_again(client):
+    for seed in range(3):
+        first, second = simulate(seed, client), simulate(seed, client)
+        assert first.evidence.journal
+        assert (first.evidence, first.counts) == (second.evidence, second.counts)
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_the_checker_catches_a_planted_bug(client, bug):
+    found = (violation for seed in SEEDS for violation in simulate(seed, client, BUGS[bug]).violations)
+    assert any(violation.check != "service" for violation in found)
