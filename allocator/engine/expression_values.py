@@ -30,16 +30,20 @@ _ARITHMETIC: dict[str, np.ufunc] = {
 _ORDERINGS: dict[str, np.ufunc] = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 _has_substring: Callable[..., NDArray[np.object_]] = np.frompyfunc(operator.contains, 2, 1)
 _subscript: Callable[..., NDArray[np.object_]] = np.frompyfunc(operator.getitem, 2, 1)
+_NO_NUMBER, _NO_TEXT, _NO_LENGTH = np.full(1, np.nan), np.full(1, "", object), np.zeros(1, np.int32)
 
 
 @dataclass
 class Values:
-    """One value for each row. `items` are a list's items or a map's keys, of which a row has its first `length`."""
+    """One value for each row.
+
+    A row's list is its first `length` of `items`. A row's map has its keys there, and then as many values.
+    """
 
     kind: NDArray[np.int8]
-    number: Numbers = field(default_factory=lambda: np.full(1, np.nan))
-    text: NDArray[np.object_] = field(default_factory=lambda: np.full(1, "", object))
-    length: NDArray[np.int32] = field(default_factory=lambda: np.zeros(1, np.int32))
+    number: Numbers = field(default_factory=lambda: _NO_NUMBER)
+    text: NDArray[np.object_] = field(default_factory=lambda: _NO_TEXT)
+    length: NDArray[np.int32] = field(default_factory=lambda: _NO_LENGTH)
     items: Sequence["Values"] = ()
 
     @property
@@ -124,12 +128,15 @@ def compare(sign: str, left: Values, right: Values) -> Values:
 
 
 def index(base: Values, key: Values) -> Values:
-    """The item of a list, or the character of a text, at a place that may differ from host to host."""
+    """The item of a list or map, or the character of a text, at a key that may differ from host to host."""
     result = NOTHING
-    is_list, is_text = base.of_kind(LIST), base.of_kind(TEXT, LABEL)
+    is_map, is_text = base.of_kind(MAP) & key.of_kind(TEXT, LABEL), base.of_kind(TEXT, LABEL)
     place = np.where(key.number < 0, key.number + base.length, key.number)
+    place = np.where(base.of_kind(LIST) & (place < base.length), place, np.nan)
     for position, item in enumerate(base.items):
-        rows = is_list & (place == position) & (position < base.length)
+        if is_map.any():
+            place = np.where(is_map & (position < base.length) & (item.text == key.text), position + base.length, place)
+        rows = place == position
         if rows.any():
             result = choose(rows, item, result)
     if is_text.any():

@@ -89,8 +89,9 @@ class _Column(Values):
             kind, text = TEXT, value
         elif isinstance(value, list | tuple | dict) and len(value) <= MAX_WHOLE_ITEMS:
             kind, length = MAP if isinstance(value, dict) else LIST, len(value)
-            self.items += [_Column(len(self.kind)) for _ in range(length - len(self.items))]
-            for column, item in zip(self.items, value, strict=False):
+            items = [*value, *value.values()] if isinstance(value, dict) else value
+            self.items += [_Column(len(self.kind)) for _ in range(len(items) - len(self.items))]
+            for column, item in zip(self.items, items, strict=False):
                 # Nested lists would need columns without bound. Literal indexes reach into them.
                 column.write(row, None if isinstance(item, list | tuple | dict) else item)
         self.kind[row], self.number[row], self.text[row], self.length[row] = kind, number, text, length

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Discriminator, Field, PlainValidator, Seria
 
 from allocator.protocol import limits, plugins
 from allocator.protocol.expressions import parse_expression
-from allocator.protocol.fields import Ids, Items, Model, Name, Positive, Text
+from allocator.protocol.fields import Ids, Items, List, Model, Name, Positive, Text
 from allocator.protocol.records import Selector
 
 
@@ -23,7 +23,7 @@ class Label(Constraint):
 
     kind: Literal["label"]
     key: Name
-    values: Annotated[tuple[Text, ...], Field(strict=False, max_length=limits.MAX_IDS)] | None = None
+    values: Annotated[List[Text], Field(max_length=limits.MAX_IDS)] | None = None
     inverted: bool = Field(False, alias="not")
     ignore_case: bool = False
 
@@ -147,4 +147,4 @@ if TYPE_CHECKING:
 else:
     AnyConstraint = Annotated[Union[_TAGGED], Discriminator(_tag)]  # noqa: UP007
 
-Constraints = Annotated[tuple[AnyConstraint, ...], Field(strict=False, max_length=limits.MAX_CONSTRAINTS)]
+Constraints = Annotated[List[AnyConstraint], Field(max_length=limits.MAX_CONSTRAINTS)]

@@ -12,6 +12,8 @@ from allocator.protocol.fields import (
     Ids,
     Integer,
     Items,
+    List,
+    Map,
     Model,
     Name,
     NameOrEmpty,
@@ -48,7 +50,7 @@ class Prioritize(UnitBody, Event):
     """List the hosts that could take a unit, best first, and hold nothing."""
 
     type: Literal["prioritize"]
-    instances: Annotated[tuple[InstanceBody, ...], Field(strict=False, max_length=limits.MAX_UNIT_INSTANCES)] = ()
+    instances: Annotated[List[InstanceBody], Field(max_length=limits.MAX_UNIT_INSTANCES)] = ()
 
 
 class GangUnit(UnitBody):
@@ -66,12 +68,12 @@ class ReserveGang(Event):
     """Book hosts for all of several units, or for none."""
 
     type: Literal["reserve.gang"]
-    units: Annotated[tuple[GangUnit, ...], Field(strict=False, min_length=1, max_length=limits.MAX_GANG_UNITS)]
+    units: Annotated[List[GangUnit], Field(min_length=1, max_length=limits.MAX_GANG_UNITS)]
 
 
 class AboutInstances(Event):
     instances: Ids
-    placements: dict[Name, Annotated[int, Field(ge=0, lt=2**63)]] = Field(default_factory=dict)
+    placements: Map[Name, Annotated[int, Field(ge=0, lt=2**63)]] = Field(default_factory=dict)
 
 
 class Start(AboutInstances):
@@ -138,7 +140,7 @@ class HostBody(Model):
     priority: Integer = 0
     address: Text | None = None
     ips: Items[Annotated[Name, AfterValidator(parse_address)]] | None = None
-    gpus: Annotated[tuple[GpuDevice, ...], Field(strict=False, max_length=limits.MAX_GPUS)] = ()
+    gpus: Annotated[List[GpuDevice], Field(max_length=limits.MAX_GPUS)] = ()
     storage_pools: Items[Name] = ()
 
     @model_validator(mode="after")
@@ -174,7 +176,7 @@ class HostReport(Event):
 
     type: Literal["host.report"]
     host: Name
-    metrics: Annotated[dict[Name, Any], Field(max_length=limits.MAX_MAP_ITEMS)] | None = None
+    metrics: Annotated[Map[Name, Any], Field(max_length=limits.MAX_MAP_ITEMS)] | None = None
     running: Ids | None = None
 
 
@@ -215,7 +217,7 @@ class PolicyBody(Model):
     constraints: Constraints = ()
     rank: Rank | None = None
     heartbeat_timeout: Seconds | None = None
-    quotas: dict[NameOrEmpty, Quota] = Field(default_factory=dict)
+    quotas: Map[NameOrEmpty, Quota] = Field(default_factory=dict)
     queue_limit: Annotated[int, Field(ge=0, le=limits.MAX_QUEUE_UNITS)] | None = None
 
 

@@ -4,7 +4,6 @@ import ast
 import math
 import re
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -38,16 +37,22 @@ _COMPARISONS = {
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A part of an expression. `text` spells it for messages."""
+    """A part of an expression."""
 
-    text: str
+    syntax: ast.expr
     parts: tuple["Node", ...]
 
-    def walk(self) -> Iterator["Node"]:
-        """Yield this node's parts, innermost and leftmost first, then the node."""
-        for part in self.parts:
-            yield from part.walk()
-        yield self
+    @property
+    def text(self) -> str:
+        return ast.unparse(self.syntax)
+
+    def walk(self) -> list["Node"]:
+        """This node's parts, innermost and leftmost first, then the node."""
+        nodes, stack = [], [self]
+        while stack:
+            nodes.append(stack.pop())
+            stack += nodes[-1].parts
+        return nodes[::-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,12 +100,12 @@ class Expression:
     reads_metrics: bool = field(compare=False)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=512)
 def parse_expression(text: str) -> Expression:
     """Read one expression, or raise a ValueError that names the part at fault."""
     text = text.strip()
     root = _node(_syntax(text))
-    nodes = list(root.walk())
+    nodes = root.walk()
     is_logic = isinstance(root, Operation) and root.operator in ("and", "or", "not")
     return Expression(
         text,
@@ -176,16 +181,15 @@ def _node(tree: ast.expr) -> Node:
     """Translate the syntax that is allowed, and refuse all the rest."""
     match tree:
         case ast.Constant(str(value)):
-            return Constant(repr(value), (), value)
+            return Constant(tree, (), value)
         case ast.Constant(int(value) | float(value)):
-            number = _finite(value)
-            return Constant(repr(value), (), number)
+            return Constant(tree, (), _finite(value))
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
             part = _node(operand)
             factor = -1.0 if isinstance(sign, ast.USub) else 1.0
             if isinstance(part, Constant) and isinstance(part.value, float):
-                return Constant(ast.unparse(tree), (), factor * part.value)
-            return Operation(ast.unparse(tree), (Constant(repr(factor), (), factor), part), "*")
+                return Constant(tree, (), factor * part.value)
+            return Operation(tree, (Constant(ast.Constant(factor), (), factor), part), "*")
         case ast.UnaryOp(ast.Not(), operand):
             return _operation(tree, "not", [operand])
         case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
@@ -194,11 +198,11 @@ def _node(tree: ast.expr) -> Node:
             return _operation(tree, "and" if isinstance(operator, ast.And) else "or", operands)
         case ast.Compare(left, operators, others) if all(type(each) in _COMPARISONS for each in operators):
             parts = tuple(map(_node, [left, *others]))
-            return Comparison(ast.unparse(tree), parts, tuple(_COMPARISONS[type(each)] for each in operators))
+            return Comparison(tree, parts, tuple(_COMPARISONS[type(each)] for each in operators))
         case ast.List(items) | ast.Tuple(items):
             return _operation(tree, "list", items)
         case ast.Attribute(base, name):
-            return _index(tree, _node(base), Constant(repr(name), (), _public(name)))
+            return _index(tree, _node(base), Constant(ast.Constant(name), (), _public(name)))
         case ast.Subscript(base, key):
             return _index(tree, _node(base), _node(key))
         case ast.Call():
@@ -213,26 +217,26 @@ def _node(tree: ast.expr) -> Node:
 
 def _operation(tree: ast.expr, operator: str, operands: list[ast.expr]) -> Node:
     parts = tuple(map(_node, operands))
-    return Operation(ast.unparse(tree), parts, operator)
+    return Operation(tree, parts, operator)
 
 
 def _index(tree: ast.expr, base: Node, key: Node) -> Node:
     match base, key:
         case Metric(path=path), Constant(value=str(name)):
-            return Metric(ast.unparse(tree), (), (*path, name))
+            return Metric(tree, (), (*path, name))
         case Metric(path=path), Constant(value=float(place)) if place.is_integer():
-            return Metric(ast.unparse(tree), (), (*path, int(place)))
-    return Operation(ast.unparse(tree), (base, key), "index")
+            return Metric(tree, (), (*path, int(place)))
+    return Operation(tree, (base, key), "index")
 
 
 def _call(call: ast.Call) -> Node:
     text = _spell_call(call)
     match call:
         case ast.Call(ast.Name(function), [ast.Constant(str(argument))], []) if function in _BUILT_IN:
-            return BuiltIn(text, (), function, argument)
+            return BuiltIn(call, (), function, argument)
         case ast.Call(ast.Name(function)) if function in _BUILT_IN:
             raise ValueError(f"{_quote(text)} needs one name in quotes, as in {function}('cpu')")
-    return Metric(text, (), (text,))
+    return Metric(call, (), (text,))
 
 
 def _spell_call(call: ast.Call) -> str:

@@ -66,17 +66,21 @@ def _ratio(value: object) -> float:
     return float(ratio)
 
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 # Strict mode refuses a list for a tuple, and JSON has only lists.
-Items = Annotated[tuple[T, ...], Field(strict=False, max_length=limits.MAX_LIST_ITEMS)]
+# Stopping at the first faulty item keeps an event full of them from costing hundreds of megabytes in errors.
+List = Annotated[tuple[T, ...], Field(strict=False, fail_fast=True)]
+Map = Annotated[dict[K, T], Field(fail_fast=True)]
+Items = Annotated[List[T], Field(max_length=limits.MAX_LIST_ITEMS)]
 
 Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH)]
 NameOrEmpty = Annotated[str, Field(max_length=limits.MAX_NAME_LENGTH)]
 Text = Annotated[str, Field(max_length=limits.MAX_TEXT_LENGTH)]
 PoolName = Annotated[str, Field(pattern=f"^{POOL_PATTERN}$")]
-Ids = Annotated[tuple[Name, ...], Field(strict=False, max_length=limits.MAX_IDS)]
-TextMap = Annotated[dict[Name, Text], Field(max_length=limits.MAX_MAP_ITEMS)]
+Ids = Annotated[List[Name], Field(max_length=limits.MAX_IDS)]
+TextMap = Annotated[Map[Name, Text], Field(max_length=limits.MAX_MAP_ITEMS)]
 Integer = Annotated[int, Field(ge=-limits.MAX_INTEGER - 1, le=limits.MAX_INTEGER)]
 Count = Annotated[int, Field(ge=0, le=limits.MAX_INTEGER)]
 Positive = Annotated[int, Field(ge=1, le=limits.MAX_INTEGER)]
@@ -89,6 +93,6 @@ _Unparsed = Annotated[Any, WithJsonSchema(_QUANTITY_SCHEMA)]
 _ResourceName = Annotated[Name, AfterValidator(_not_reserved)]
 _Ratio = Annotated[float, PlainValidator(_ratio), WithJsonSchema({"type": ["number", "string"]})]
 
-Quota = Annotated[dict[Name, _Unparsed], Field(max_length=limits.MAX_RESOURCES), AfterValidator(_amounts)]
-Resources = Annotated[dict[_ResourceName, _Unparsed], Field(max_length=limits.MAX_RESOURCES), AfterValidator(_amounts)]
-Ratios = Annotated[dict[_ResourceName, _Ratio], Field(max_length=limits.MAX_RESOURCES)]
+Quota = Annotated[Map[Name, _Unparsed], Field(max_length=limits.MAX_RESOURCES), AfterValidator(_amounts)]
+Resources = Annotated[Map[_ResourceName, _Unparsed], Field(max_length=limits.MAX_RESOURCES), AfterValidator(_amounts)]
+Ratios = Annotated[Map[_ResourceName, _Ratio], Field(max_length=limits.MAX_RESOURCES)]

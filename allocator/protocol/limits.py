@@ -4,6 +4,7 @@ MAX_EVENT_BYTES = 1_000_000
 MAX_NESTING = 32
 MAX_NAME_LENGTH = 512  # ids, keys and other names
 MAX_TEXT_LENGTH = 16_384  # a label's value, an address
+MAX_QUANTITY_LENGTH = 100  # a quantity written as a string
 MAX_MAP_ITEMS = 1_024  # labels, annotations, meta, metrics
 MAX_LIST_ITEMS = 1_024  # taints, tolerations, aliases, addresses, an instance's ports or volumes
 MAX_IDS = 100_000  # lists of host or instance ids

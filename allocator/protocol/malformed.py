@@ -67,7 +67,7 @@ def is_unicode(text: str) -> bool:
 
 def _faults(value: object, path: str) -> Iterator[str]:
     if isinstance(value, str) and not is_unicode(value):
-        yield f"{path}: {ascii(value[:60])} is not valid Unicode"
+        yield f"{path}: {value[:60]!a} is not valid Unicode"
     elif isinstance(value, float) and not math.isfinite(value):
         yield f"{path}: not a finite number"
     elif isinstance(value, dict | list):

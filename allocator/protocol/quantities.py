@@ -4,15 +4,15 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
+from allocator.protocol.limits import MAX_QUANTITY_LENGTH
+
 ONE = 1000
 MAX_QUANTITY = 4 * 2**50 * ONE
 BYTE_RESOURCES = ("memory", "storage")
 
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), 1)}
 _DECIMAL = {suffix: Fraction(1000) ** power for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)}
-_NOTATION = re.compile(
-    r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))"
-)
+_NOTATION = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))")
 
 
 def parse_quantity(value: object, resource: str = "") -> int:
@@ -22,7 +22,9 @@ def parse_quantity(value: object, resource: str = "") -> int:
     if type(value) is float:
         return _parse_text(repr(value), False)
     if type(value) is str:
-        return _parse_text(value[:100], resource in BYTE_RESOURCES)
+        if len(value) > MAX_QUANTITY_LENGTH:
+            raise ValueError(f"a quantity cannot be over the limit of {MAX_QUANTITY_LENGTH} characters")
+        return _parse_text(value, resource in BYTE_RESOURCES)
     raise ValueError('a quantity is a number, or a string such as "500m" or "2Gi"')
 
 

@@ -23,7 +23,7 @@ __all__ = ["RancherEvent", "RancherReply", "is_rancher", "to_native", "to_ranche
 Json = dict[str, Any]
 
 _NAMES = ("scheduler.prioritize", "scheduler.reserve", "scheduler.release")
-_PASSED_ON = ("pool", "seq", "moved", "lost", "placed", "expired")
+_PASSED_ON = ("pool", "seq", "moved", "lost", "placed", "expired", "omitted")
 _INSTANCE = "instanceReservation"
 _UNITS = {
     "cpuReservation": ("cpu", Decimal("0.001")),
@@ -187,9 +187,9 @@ def _affinities(labels: dict[str, str], hosts_only: bool) -> Iterator[Json]:
             key, equals, value = item.partition("=")
             if kind == "container" and item:
                 yield {"kind": together, "key": f"rancher.container/{item}", "soft": soft}
-            elif kind == "container_label" and equals:
+            elif kind == "container_label" and key and equals:
                 yield {"kind": together, "key": key, "values": [value], "soft": soft}
-            elif kind == "host_label" and equals:
+            elif kind == "host_label" and key and equals:
                 yield {
                     "kind": "label",
                     "key": key,

@@ -124,3 +124,4 @@ class RancherReply(_Wire):
     lost: list[str] | None = None
     placed: list[dict[str, str]] | None = None
     expired: list[str] | None = None
+    omitted: dict[str, int] | None = None

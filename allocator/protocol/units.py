@@ -12,6 +12,7 @@ from allocator.protocol.fields import (
     Ids,
     Integer,
     Items,
+    List,
     Model,
     Name,
     NameOrEmpty,
@@ -28,11 +29,10 @@ RANK_KEYS = ("priority", "spread", "fewest_instances", "pack", "random", "fragme
 
 
 def _rank_key(text: str) -> str:
-    if text in RANK_KEYS or plugins.find(plugins.RANK_KEYS, text):
-        return text
-    if text.isidentifier():
+    if not text.isidentifier():
+        parse_expression(text)
+    elif text not in RANK_KEYS and plugins.find(plugins.RANK_KEYS, text) is None:
         raise ValueError(f"{text[:60]!r} is none of {', '.join(RANK_KEYS)}, and no installed plug-in adds it")
-    parse_expression(text)
     return text
 
 
@@ -52,9 +52,7 @@ def _annotations(annotations: dict[str, str]) -> dict[str, str]:
     return annotations
 
 
-Rank = Annotated[
-    tuple[Annotated[str, AfterValidator(_rank_key)], ...], Field(strict=False, max_length=limits.MAX_RANK_KEYS)
-]
+Rank = Annotated[List[Annotated[str, AfterValidator(_rank_key)]], Field(max_length=limits.MAX_RANK_KEYS)]
 
 
 class GpuBody(Model):
@@ -127,6 +125,4 @@ class Terms(Model):
 class UnitBody(Terms):
     """Instances that all go to one host, or none does."""
 
-    instances: Annotated[
-        tuple[InstanceBody, ...], Field(strict=False, min_length=1, max_length=limits.MAX_UNIT_INSTANCES)
-    ]
+    instances: Annotated[List[InstanceBody], Field(min_length=1, max_length=limits.MAX_UNIT_INSTANCES)]
