@@ -1,16 +1,16 @@
 """The calls that producers and agents make."""
 
 import asyncio
+import json
 import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Self, TypeVar, Unpack
 
-import msgspec
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from allocator.client import errors
-from allocator.client.exchange import Exchange, abandon
+from allocator.client.exchange import PAUSE_AFTER_FAILURE_SECONDS, Exchange, abandon
 from allocator.client.queue import QueueWatcher
 from allocator.client.requests import CallOptions, HostOptions, Instance, LifeOptions, RequestOptions
 from allocator.client.watching import Change, View, watch
@@ -22,9 +22,17 @@ from allocator.services.settings import Settings
 Answer = Prioritized | Reserved | GangReserved | Released | Applied | Waiting
 Expected = TypeVar("Expected", bound=Answer)
 
-PAUSE_AFTER_FAILURE_SECONDS = 0.5
-
 _REPLY: TypeAdapter[replies.Reply] = TypeAdapter(replies.Reply)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
+
+
+# msgspec would write NaN as null, which means absent: a request for NaN CPUs would be granted.
+_JSON = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=_plain)
 
 
 class Client:
@@ -66,11 +74,9 @@ class Client:
         reply = await self._ask({"type": "reserve", "instances": instances, **options})
         if not isinstance(reply, Waiting):
             return _expect(Reserved, reply)
-        if reply.pool not in self._queues or self._queues[reply.pool].task.done():
-            self._queues[reply.pool] = QueueWatcher(self._settings, reply.pool, self._timeout)
         try:
             async with asyncio.timeout_at(deadline):
-                return await self._queues[reply.pool].placement(reply, [each["id"] for each in instances])
+                return await self._placement(reply, [each["id"] for each in instances])
         except TimeoutError:
             raise errors.NotPlaced(reply, released=False) from None
 
@@ -111,16 +117,25 @@ class Client:
                 for change in changes:
                     yield change
 
+    async def _placement(self, waiting: Waiting, members: Sequence[str]) -> Reserved:
+        pool = waiting.pool
+        while True:
+            if pool not in self._queues or self._queues[pool].task.done():
+                self._queues[pool] = QueueWatcher(self._settings, pool, self._exchange.partition(pool))
+            try:
+                return await self._queues[pool].placement(waiting, members)
+            except Unreachable:
+                await asyncio.sleep(PAUSE_AFTER_FAILURE_SECONDS)
+
     async def _ask(self, event: dict[str, Any]) -> Answer:
         seconds = event.pop("timeout", self._timeout)
         for name, default in (("id", uuid.uuid4().hex), ("pool", self._pool)):
             if event.get(name) is None:
                 event[name] = default
         try:
-            raw = msgspec.json.encode(event)
-        except (TypeError, ValueError) as error:
-            raise errors.InvalidEvent(f"the event cannot be written as JSON: {error}") from None
-        reply = _REPLY.validate_json(await self._insist(raw, event["id"], seconds))
+            reply = _REPLY.validate_json(await self._insist(encode(event), event["id"], seconds))
+        except ValidationError as error:
+            raise errors.unreadable(f"the reply to event {event['id']}", error) from None
         if isinstance(reply, replies.InvalidEvent):
             raise errors.InvalidEvent(reply.message)
         if isinstance(reply, replies.FailedToAllocate):
@@ -152,6 +167,13 @@ class Client:
         finally:
             for copy in copies:
                 abandon(copy)
+
+
+def encode(event: Mapping[str, Any]) -> bytes:
+    try:
+        return _JSON.encode(event).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise errors.InvalidEvent(f"the event cannot be written as JSON: {error}") from None
 
 
 def _expect(kind: type[Expected], reply: Answer) -> Expected:

@@ -1,5 +1,7 @@
 """How a call can end without what it asked for."""
 
+from pydantic import ValidationError
+
 from allocator.protocol import replies
 from allocator.services.errors import ServiceError
 
@@ -42,3 +44,9 @@ class NoReply(ServiceError, TimeoutError):
     """The deadline passed. The event may yet take effect: send it again with `id=event_id` to learn how it ended."""
 
     event_id: str
+
+
+def unreadable(what: str, error: ValidationError) -> ServiceError:
+    problem = error.errors()[0]
+    cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
+    return ServiceError(f"cannot read {what} ({cause}): is the worker newer than this client?")

@@ -10,6 +10,7 @@ import uuid
 from collections import defaultdict
 from contextlib import aclosing
 from functools import lru_cache, partial
+from time import monotonic
 from typing import Any, Self
 
 from aiokafka import AIOKafkaProducer
@@ -19,13 +20,14 @@ from allocator.client.topics import await_topics, follow
 from allocator.protocol.limits import MAX_EVENT_BYTES
 from allocator.protocol.parse import Invalid, parse
 from allocator.services import kafka
-from allocator.services.errors import ServiceError
+from allocator.services.errors import ServiceError, Unreachable
 from allocator.services.reading import end_offset
 from allocator.services.settings import Settings
 from allocator.services.topics import Topics, home
 
 CORRELATION_HEADER = "correlation-id"
 BATCH_BYTES = 256 * 1024
+PAUSE_AFTER_FAILURE_SECONDS = 0.5
 
 _home = lru_cache(maxsize=4096)(home)
 
@@ -40,6 +42,7 @@ class Exchange:
         self._partitions = 0
         self._producer: Any = None
         self._producer_failed = False
+        self._outage = (float("-inf"), "")  # when Kafka last could not be reached, and why
         self._readers: dict[int, asyncio.Task[None]] = {}
         self._awaited: defaultdict[int, dict[bytes, asyncio.Future[bytes]]] = defaultdict(dict)
         self._turn = asyncio.Lock()  # first come, first sent, even when the producer's buffer is full
@@ -53,6 +56,12 @@ class Exchange:
 
     async def __aexit__(self, *_: object) -> None:
         self._partitions = 0
+        await self._disconnect()
+        # A call that was connecting at that moment has opened more. Those behind it find the exchange closed.
+        async with self._turn:
+            await self._disconnect()
+
+    async def _disconnect(self) -> None:
         for partition in self._awaited:
             self._fail_all(partition, ServiceError("the client was closed before the reply came"))
         for reader in self._readers.values():
@@ -81,15 +90,29 @@ class Exchange:
             raise
         return reply
 
-    async def _post(self, raw: bytes, pool: str, reply: asyncio.Future[bytes]) -> None:
+    def partition(self, pool: str) -> int:
         if not self._partitions:
             raise ServiceError("the client is not open: use it inside `async with`")
-        partition = _home(pool, self._partitions)
-        if self._producer is None or self._producer_failed:
-            await self._replace_producer()
-        if partition not in self._readers or self._readers[partition].done():
-            start = await end_offset(self._settings, self._topics.results, partition)
-            self._readers[partition] = asyncio.create_task(self._read(partition, start))
+        return _home(pool, self._partitions)
+
+    async def _connect(self, partition: int) -> None:
+        # Thousands of calls may be retrying, and one attempt speaks for them all.
+        failed_at, cause = self._outage
+        if monotonic() < failed_at + PAUSE_AFTER_FAILURE_SECONDS:
+            raise Unreachable(cause)
+        try:
+            if self._producer is None or self._producer_failed:
+                await self._replace_producer()
+            if partition not in self._readers or self._readers[partition].done():
+                start = await end_offset(self._settings, self._topics.results, partition)
+                self._readers[partition] = asyncio.create_task(self._read(partition, start))
+        except Unreachable as error:
+            self._outage = monotonic(), str(error)
+            raise
+
+    async def _post(self, raw: bytes, pool: str, reply: asyncio.Future[bytes]) -> None:
+        await self._connect(self.partition(pool))
+        partition = self.partition(pool)  # raises if the exchange was closed meanwhile
         correlation, awaited = next(self._correlations), self._awaited[partition]
         awaited[correlation] = reply
         reply.add_done_callback(lambda _: awaited.pop(correlation))
@@ -125,7 +148,7 @@ class Exchange:
         awaited = self._awaited[partition]
         try:
             async with aclosing(follow(self._settings, self._topics.results, partition, start)) as batches:
-                async for batch in batches:
+                async for batch, _ in batches:
                     for record in batch:
                         reply = awaited.get(dict(record.headers).get(CORRELATION_HEADER, b""))
                         if reply is not None and not reply.done():

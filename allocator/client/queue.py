@@ -1,76 +1,83 @@
-"""Seeing waiting units out of the queue. They get no second reply, so their reservations have to tell."""
+"""Seeing waiting units out of the queue. They get no second reply, so their reservations have to tell.
+
+The reservations may lag behind a reply, and still show an earlier life of the same ids. So a unit is judged only
+once the topic has been read to where it ended after the reply came.
+"""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import aclosing
 
 from allocator.client.errors import NotPlaced
-from allocator.client.watching import Current, Gone, View, watch
+from allocator.client.topics import follow
+from allocator.client.watching import read_reservation, records_of
 from allocator.protocol.replies import Reservation, Reserved, ReservedInstance, Waiting
 from allocator.services.errors import ServiceError
+from allocator.services.reading import end_offset
 from allocator.services.settings import Settings
+from allocator.services.topics import Topics
 
 
 class QueueWatcher:
-    """One watch of a pool, shared by all the calls that wait there."""
+    """One reader of a pool's reservations, shared by all the calls that wait there."""
 
-    def __init__(self, settings: Settings, pool: str, patience: float) -> None:
-        self._view = View(pool, host=None)
-        self._caught_up = False
-        self._inboxes: defaultdict[str, list[asyncio.Queue[Current | Gone | None]]] = defaultdict(list)
+    def __init__(self, settings: Settings, pool: str, partition: int) -> None:
+        self._where = (settings, Topics(settings.prefix).reservations, partition)
+        self._records: dict[str, bytes] = {}  # left undecoded: few are ever looked at
+        self._position = 0
+        self._end = 0
+        self._ends_asked = self._end_answered = 0
+        self._asking = asyncio.Lock()
+        self._wakers: dict[str | None, asyncio.Event] = {}  # by instance; None is for any progress
         self._failure = ServiceError("the client was closed while the unit waited")
-        self.task = asyncio.create_task(self._watch(settings, pool, patience))
+        self.task = asyncio.create_task(self._read(pool))
+        self.task.add_done_callback(lambda _: self._wake(*self._wakers))
 
     async def placement(self, waiting: Waiting, members: Sequence[str]) -> Reserved:
         """Wait until the unit that got this reply is held. Raises NotPlaced if it is released first."""
-        inbox: asyncio.Queue[Current | Gone | None] = asyncio.Queue()
-        for name in members:
-            self._inboxes[name].append(inbox)
-            if self._caught_up and name in self._view.reservations:
-                inbox.put_nowait(Current(self._view.reservations[name]))
-        try:
-            return await self._outcome(inbox, waiting, members)
-        finally:
-            for name in members:
-                self._inboxes[name].remove(inbox)
-                if not self._inboxes[name]:
-                    del self._inboxes[name]
+        end = await self._present_end()
+        while self._position < end:
+            await self._news(None)
+        while unit := [read_reservation(name, self._records[name]) for name in members if name in self._records]:
+            if all(member.host is not None for member in unit):
+                return _as_reply(waiting, unit)
+            await self._news(next(member.id for member in unit if member.host is None))
+        raise NotPlaced(waiting, released=True)
 
-    async def _outcome(
-        self, inbox: asyncio.Queue[Current | Gone | None], waiting: Waiting, members: Sequence[str]
-    ) -> Reserved:
-        held: dict[str, Reservation] = {}
-        while len(held) < len(members):
-            # The watch may lag behind the reply; records older than the reply are of an earlier life of these ids.
-            match await inbox.get():
-                case Current(now) if now.seq >= waiting.seq and now.host is not None:
-                    held[now.id] = now
-                case Gone(last) if last.seq >= waiting.seq:
-                    raise NotPlaced(waiting, released=True)
-                case None:
-                    raise self._failure
-        return _as_reply(waiting, [held[name] for name in members])
+    async def _present_end(self) -> int:
+        """Calls that come while one question to Kafka is under way share the next."""
+        asked_before = self._ends_asked
+        async with self._asking:
+            if self._end_answered <= asked_before:
+                self._ends_asked += 1
+                self._end = await end_offset(*self._where)
+                self._end_answered = self._ends_asked
+        return self._end
 
-    async def _watch(self, settings: Settings, pool: str, patience: float) -> None:
+    async def _news(self, name: str | None) -> None:
+        if self.task.done():
+            raise self._failure
+        await self._wakers.setdefault(name, asyncio.Event()).wait()
+
+    def _wake(self, *names: str | None) -> None:
+        for name in names:
+            if waker := self._wakers.pop(name, None):
+                waker.set()
+
+    async def _read(self, pool: str) -> None:
         try:
-            async with aclosing(watch(settings, pool, self._view, patience)) as batches:
-                async for changes in batches:
-                    self._caught_up = True
-                    for change in changes:
-                        if isinstance(change, Current | Gone):
-                            self._deliver(change)
+            async with aclosing(follow(*self._where)) as batches:
+                async for batch, position in batches:
+                    for name, value in records_of(pool, ((record.key, record.value) for record in batch)):
+                        if value is None:
+                            self._records.pop(name, None)
+                        else:
+                            self._records[name] = value
+                        self._wake(name)
+                    self._position = position
+                    self._wake(None)
         except ServiceError as error:
             self._failure = error
-        finally:
-            for inboxes in self._inboxes.values():
-                for inbox in inboxes:
-                    inbox.put_nowait(None)
-
-    def _deliver(self, change: Current | Gone) -> None:
-        name = change.reservation.id if isinstance(change, Current) else change.last.id
-        for inbox in self._inboxes.get(name, ()):
-            inbox.put_nowait(change)
 
 
 def _as_reply(waiting: Waiting, unit: list[Reservation]) -> Reserved:
@@ -82,7 +89,7 @@ def _as_reply(waiting: Waiting, unit: list[Reservation]) -> Reserved:
         type="Reserved",
         request=waiting.request,
         pool=waiting.pool,
-        seq=unit[0].seq,
+        seq=unit[0].placement,
         host=unit[0].host,
         instances=instances,
         relaxed=[],  # reservations do not say

@@ -26,8 +26,13 @@ async def await_topics(settings: Settings, *topics: str, patience: float) -> int
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def follow(settings: Settings, topic: str, partition: int, start: int) -> AsyncGenerator[list[ConsumerRecord]]:
-    """Yield batches of committed records from `start` on. While Kafka is away, it waits and reconnects."""
+async def follow(
+    settings: Settings, topic: str, partition: int, start: int | None = None
+) -> AsyncGenerator[tuple[list[ConsumerRecord], int]]:
+    """Yield batches of committed records from `start` (the oldest kept) on, each with the offset reached.
+
+    While Kafka is away, it waits and reconnects.
+    """
     where = TopicPartition(topic, partition)
     # One consumer for each partition: in a shared one, a busy partition waits out the idle ones' long poll.
     consumer = AIOKafkaConsumer(
@@ -40,7 +45,14 @@ async def follow(settings: Settings, topic: str, partition: int, start: int) -> 
     )
     async with started(consumer, settings):
         consumer.assign([where])
-        consumer.seek(where, start)
+        if start is None:
+            await consumer.seek_to_beginning(where)
+        else:
+            consumer.seek(where, start)
+        reached = start
         while True:
-            if fetched := await consumer.getmany(timeout_ms=1000, max_records=2000):
-                yield fetched[where]
+            fetched = await consumer.getmany(timeout_ms=int(POLL_SECONDS * 1000), max_records=2000)
+            # Markers and aborted records move the position too, and give no records.
+            if (position := await consumer.position(where)) != reached:
+                reached = position
+                yield fetched.get(where, []), position

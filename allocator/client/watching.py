@@ -8,9 +8,9 @@ from typing import Literal
 from aiokafka import ConsumerRecord
 from pydantic import ValidationError
 
+from allocator.client.errors import unreadable
 from allocator.client.topics import await_topics, follow
 from allocator.protocol.replies import Reservation
-from allocator.services.errors import ServiceError
 from allocator.services.reading import end_offset, read_partition
 from allocator.services.settings import Settings
 from allocator.services.topics import Topics, home
@@ -47,20 +47,19 @@ class View:
 
     def __init__(self, pool: str, host: str | None) -> None:
         self.reservations: dict[str, Reservation] = {}
-        self._prefix = f"{pool}/".encode()
+        self._pool = pool
         self._host = host
 
     def fold(self, records: Iterable[Record]) -> list[Current | Gone]:
         """Take records in, of any pool, and say what they changed here."""
-        ours = ((key.removeprefix(self._prefix), value) for key, value in records if key.startswith(self._prefix))
-        return [change for name, value in ours if (change := self._take(name.decode(), value))]
+        return [change for name, value in records_of(self._pool, records) if (change := self._take(name, value))]
 
     def opening(self) -> list[Change]:
         """What a watch starts with: the present, and none of the history that led to it."""
         return [*(Current(self.reservations[name]) for name in sorted(self.reservations)), CaughtUp()]
 
     def _take(self, name: str, value: bytes | None) -> Current | Gone | None:
-        now = None if value is None else _read(name, value)
+        now = None if value is None else read_reservation(name, value)
         if now is not None and self._host in (None, now.host):
             self.reservations[name] = now
             return Current(now)
@@ -85,7 +84,7 @@ async def watch(
             count(len(batch))
     yield view.opening()
     async with aclosing(follow(settings, topic, partition, end)) as news:
-        async for batch in news:
+        async for batch, _ in news:
             if changes := view.fold(_records(batch)):
                 yield [*changes]
 
@@ -94,11 +93,15 @@ def _records(batch: list[ConsumerRecord]) -> Iterator[Record]:
     return ((record.key, record.value) for record in batch)
 
 
-def _read(name: str, value: bytes) -> Reservation:
+def records_of(pool: str, records: Iterable[Record]) -> Iterator[tuple[str, bytes | None]]:
+    """One pool's records, by instance. Other pools share its partition."""
+    prefix = f"{pool}/".encode()
+    return ((key.removeprefix(prefix).decode(), value) for key, value in records if key.startswith(prefix))
+
+
+def read_reservation(name: str, value: bytes) -> Reservation:
     try:
         return Reservation.model_validate_json(value)
     except ValidationError as error:
         # Passing over it would tell an agent to stop an instance that may well be held.
-        problem = error.errors()[0]
-        cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
-        raise ServiceError(f"cannot read the reservation of {name!r} ({cause}): is the worker newer?") from None
+        raise unreadable(f"the reservation of {name!r}", error) from None
