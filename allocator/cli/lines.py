@@ -9,8 +9,8 @@ from typing import BinaryIO, NamedTuple
 from allocator.protocol.limits import MAX_EVENT_BYTES
 
 READ_BYTES = 64 * 1024
-# Enough of an over-long line that the parser still refuses it once a BOM and a CR are taken off.
-KEPT_BYTES = MAX_EVENT_BYTES + len(BOM_UTF8) + 2
+# A line over the limit is refused either way. Up to this size it is kept whole, so that its reply can name its id.
+KEPT_BYTES = 16 * MAX_EVENT_BYTES
 
 
 class Line(NamedTuple):
@@ -45,9 +45,11 @@ def read_batches(file: BinaryIO) -> Iterator[list[Line]]:
 
 
 def _split(descriptor: int) -> Iterator[list[bytes]]:
-    rest = b""
+    partial = bytearray()
     while chunk := os.read(descriptor, READ_BYTES):
         first, *others = chunk.split(b"\n")
-        *lines, rest = [rest + first[: KEPT_BYTES - len(rest)], *others]
-        yield lines
-    yield [rest]
+        partial += first[: KEPT_BYTES - len(partial)]
+        if others:
+            yield [bytes(partial), *others[:-1]]
+            partial = bytearray(others[-1])
+    yield [bytes(partial)]

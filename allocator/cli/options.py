@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import logging
+import math
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -8,6 +9,7 @@ from typing import Any
 
 import click
 
+from allocator.protocol.fields import POOL_PATTERN
 from allocator.services.settings import Settings
 
 _FLAGS = {
@@ -34,19 +36,27 @@ def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _check_pool(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
-    if name is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name):
+    if name is not None and not re.fullmatch(POOL_PATTERN, name):
         raise click.BadParameter("use 1 to 64 letters, digits, dots, dashes and underscores.")
     return name
+
+
+class Seconds(click.FloatRange):
+    name = "seconds"
+
+    def __init__(self) -> None:
+        super().__init__(0, min_open=True)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds: float = super().convert(value, param, ctx)
+        if math.isnan(seconds):
+            self.fail(f"{value!r} is not a number of seconds.", param, ctx)
+        return seconds
 
 
 pool_option = click.option(
     "--pool", default="default", show_default=True, metavar="NAME", callback=_check_pool, help="The pool."
 )
 timeout_option = click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=30,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long to wait for the workers.",
+    "--timeout", type=Seconds(), default=30, show_default=True, help="How long to wait for the workers."
 )

@@ -1,12 +1,13 @@
 """Printing replies: JSON Lines for programs, short lines for people."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 import msgspec
 
-from allocator.cli.terminal import for_people, print_json_lines, print_lines, safe
+from allocator.cli.terminal import for_people, print_json_lines, print_lines, safe, tell
 
 Json = dict[str, Any]
 
@@ -15,18 +16,47 @@ REQUEST_WIDTH = 12
 COLOURS = {"failed": "red", "invalid": "red", "waiting": "yellow"}
 
 
-def print_replies(replies: Sequence[tuple[int, bytes]]) -> None:
-    """Print replies, each given with the number of its event's line."""
-    if for_people():
-        print_lines(line for number, reply in replies for line in describe(msgspec.json.decode(reply), number))
-    else:
-        print_json_lines(reply for _, reply in replies)
+class Verdict(msgspec.Struct, rename="camel"):
+    """The little of a reply, in either form, that says whether its event was malformed."""
+
+    type: str = ""
+    message: str = ""
+    transitioning_message: str = ""
+
+    def fault(self) -> str | None:
+        if self.type == "InvalidEvent":
+            return self.message
+        reason, _, message = self.transitioning_message.partition(": ")
+        return message if reason == "invalid" else None
 
 
-def is_invalid(reply: bytes) -> bool:
-    """Whether a reply, in either form, says that its event was malformed."""
-    fields: dict[str, str] = msgspec.json.decode(reply)
-    return fields.get("type") == "InvalidEvent" or fields.get("transitioningMessage", "").startswith("invalid: ")
+_read_verdict = msgspec.json.Decoder(Verdict).decode
+
+
+class Printer:
+    """Prints the replies to a file of events, and ends the command with the exit code that they call for."""
+
+    def __init__(self) -> None:
+        self._invalid = 0
+        self._first_fault = ""
+
+    def print(self, replies: Sequence[tuple[int, bytes]]) -> None:
+        """Each reply comes with the number of its event's line."""
+        for number, reply in replies:
+            if (fault := _read_verdict(reply).fault()) is not None:
+                self._invalid += 1
+                self._first_fault = self._first_fault or f"line {number}: {fault}"
+        if for_people():
+            print_lines(line for number, reply in replies for line in describe(msgspec.json.decode(reply), number))
+        else:
+            print_json_lines(reply for _, reply in replies)
+
+    def exit(self) -> NoReturn:
+        if self._invalid == 1:
+            tell(f"1 event was invalid, on {self._first_fault}")
+        elif self._invalid:
+            tell(f"{self._invalid:,} events were invalid, the first on {self._first_fault}")
+        sys.exit(1 if self._invalid else 0)
 
 
 def describe(reply: Json, line_number: int) -> Iterator[str]:

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import click
-import msgspec
 import psutil
 
 from allocator.cli.metrics import DEFAULTS, Metric, MetricError
-from allocator.cli.options import pool_option, service_options, timeout_option
-from allocator.cli.terminal import Failure, print_json_lines, safe
+from allocator.cli.options import Seconds, pool_option, service_options, timeout_option
+from allocator.cli.terminal import Failure, print_json_lines, safe, tell
 from allocator.client import Client, FailedToAllocate, InvalidEvent, NoReply, Settings
+from allocator.client.client import encode
 from allocator.protocol.parse import Invalid, parse
 
 Json = dict[str, Any]
@@ -65,17 +65,10 @@ def _metrics(_context: click.Context, _option: click.Parameter, texts: Sequence[
     multiple=True,
     metavar="KEY=VALUE",
     callback=_pairs,
-    help="A label to give the host if it is new. Repeatable.",
+    help="A label; together they replace those that the host has. Repeatable.",
 )
 @click.option("--no-register", is_flag=True, help="Only send heartbeats, for a host that someone else describes.")
-@click.option(
-    "--interval",
-    type=click.FloatRange(0, min_open=True),
-    default=10,
-    show_default=True,
-    metavar="SECONDS",
-    help="The time between heartbeats.",
-)
+@click.option("--interval", type=Seconds(), default=10, show_default=True, help="The time between heartbeats.")
 @click.option("--once", is_flag=True, help="Send one heartbeat, and stop.")
 @click.option("--print", "print_only", is_flag=True, help="Print the events for a new host, and send nothing.")
 @timeout_option
@@ -95,21 +88,22 @@ def report(
 ) -> None:
     """Register this machine as a host with its real CPU and memory, then send heartbeats with psutil metrics.
 
-    On a host that exists, only the resources are replaced: its labels, taints, cordon and the rest stay.
-    If the host is removed while this runs, it is registered again.
+    On a host that exists, its resources are replaced, and its labels if --label is given; its taints, cordon and
+    the rest stay. If an operator removes the host, the command stops.
     """
     real = {"cpu": psutil.cpu_count(), "memory": psutil.virtual_memory().total}
     description = {"id": host, "resources": real | resources} | ({"labels": labels} if labels else {})
-    put = {"type": "host.put", "host": description}
-    if isinstance(checked := parse(_encode(put, pool)), Invalid):
-        raise Failure(checked.message)
     beats = _heartbeats(host, metrics, None if once else interval)
-    if print_only:
-        asyncio.run(_print(None if no_register else put, beats, pool))
-        return
-    client = Client(settings, pool=pool, timeout=timeout)
     try:
-        asyncio.run(_send(client, None if no_register else description, beats, once))
+        put = _encode({"type": "host.put", "host": description}, pool)
+        if isinstance(checked := parse(put), Invalid):
+            raise Failure(checked.message)
+        if print_only:
+            print_json_lines([] if no_register else [put])
+            asyncio.run(_print(beats, pool))
+        else:
+            client = Client(settings, pool=pool, timeout=timeout)
+            asyncio.run(_send(client, None if no_register else description, beats, once))
     except (FailedToAllocate, InvalidEvent) as error:
         raise Failure(error.message) from error
 
@@ -124,61 +118,45 @@ async def _heartbeats(host: str, metrics: list[Metric], interval: float | None) 
             try:
                 values[metric.name] = metric.read()
             except MetricError as error:
-                _tell(f"Left out of this heartbeat: {error}")
+                tell(f"Left out of this heartbeat: {error}")
         yield {"type": "host.report", "host": host, "metrics": values}
         if interval is None:
             return
         await asyncio.sleep(interval)
 
 
-async def _print(put: Json | None, beats: AsyncIterator[Json], pool: str) -> None:
-    if put:
-        print_json_lines([_encode(put, pool)])
+async def _print(beats: AsyncIterator[Json], pool: str) -> None:
     async for beat in beats:
         print_json_lines([_encode(beat, pool)])
 
 
-async def _send(client: Client, description: Json | None, beats: AsyncIterator[Json], once: bool) -> None:
-    registered = description is None
+async def _send(client: Client, unregistered: Json | None, beats: AsyncIterator[Json], once: bool) -> None:
     async with client:
         async for beat in beats:
             try:
-                if registered and await _try_on_host(client, beat, missing_ok=description is not None):
-                    continue
-                if description is not None:
-                    await _register(client, description)
-                    registered = True
-                    await client.send(beat)
+                if unregistered:
+                    await _register(client, unregistered)
+                    unregistered = None
+                await client.send(beat)
             except NoReply as error:
                 if once:
                     raise
-                _tell(f"Heartbeat missed: {error}")
+                tell(f"Heartbeat missed: {error}")
 
 
 async def _register(client: Client, description: Json) -> None:
     # host.put would wipe what an operator has set, so it is only for a host that is not there.
-    update = {"type": "host.update", "host": {"id": description["id"], "resources": description["resources"]}}
-    known = await _try_on_host(client, update, missing_ok=True)
-    if not known:
-        await client.send({"type": "host.put", "host": description})
-    amounts = ", ".join(f"{name} {amount}" for name, amount in description["resources"].items())
-    _tell(f"{'Updated' if known else 'Registered'} host {description['id']}: {amounts}")
-
-
-async def _try_on_host(client: Client, event: Json, missing_ok: bool) -> bool:
-    """Send an event about the host; False if there is no such host."""
     try:
-        await client.send(event)
+        await client.send({"type": "host.update", "host": description})
+        done = "Updated"
     except FailedToAllocate as error:
-        if missing_ok and error.reason == "not_found":
-            return False
-        raise
-    return True
+        if error.reason != "not_found":
+            raise
+        await client.send({"type": "host.put", "host": description})
+        done = "Registered"
+    amounts = ", ".join(f"{name} {amount}" for name, amount in description["resources"].items())
+    tell(f"{done} host {description['id']}: {amounts}")
 
 
 def _encode(event: Json, pool: str) -> bytes:
-    return msgspec.json.encode({"id": uuid.uuid4().hex, "pool": pool, **event})
-
-
-def _tell(message: str) -> None:
-    click.echo(safe(message), err=True)
+    return encode({"id": uuid.uuid4().hex, "pool": pool, **event})

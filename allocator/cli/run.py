@@ -1,7 +1,6 @@
 """`allocator run`: the engine on a file, with no services."""
 
 import os
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
@@ -9,7 +8,7 @@ from typing import BinaryIO
 import click
 
 from allocator.cli.lines import file_size, read_batches
-from allocator.cli.replies import print_replies
+from allocator.cli.replies import Printer
 from allocator.cli.terminal import Progress
 from allocator.engine.pool import Pool
 from allocator.protocol.parse import Invalid, parse
@@ -29,7 +28,8 @@ def run(file: BinaryIO, journal: Path | None) -> None:
     FILE has one JSON event a line; - is standard input. Each event gets one reply, as soon as it is read.
     Exits 1 if any event was invalid. A request that cannot be granted is not an error.
     """
-    session = Session()
+    pools: dict[str, Pool] = {}
+    printer = Printer()
     with (
         _open_journal(journal, file) if journal else nullcontext() as saved,
         Progress("events", file_size(file)) as progress,
@@ -37,38 +37,29 @@ def run(file: BinaryIO, journal: Path | None) -> None:
         for batch in read_batches(file):
             replies = []
             for line in batch:
-                reply, entry = session.answer(line.raw)
+                reply, entry = _answer(line.raw, pools)
                 replies.append((line.number, reply))
                 if saved and entry:
                     saved.write(entry + b"\n")
                 progress.advance(done=line.end)
             if saved:
                 saved.flush()  # whoever has seen a reply finds it in the journal
-            print_replies(replies)
-    sys.exit(1 if session.saw_invalid else 0)
+            printer.print(replies)
+    printer.exit()
 
 
-class Session:
-    """The pools that a file's events have named so far."""
-
-    def __init__(self) -> None:
-        self.saw_invalid = False
-        self._pools: dict[str, Pool] = {}
-
-    def answer(self, raw: bytes) -> tuple[bytes, bytes | None]:
-        """An event's reply, and its journal entry if it made one."""
-        event = parse(raw)
-        if isinstance(event, Invalid):
-            self.saw_invalid = True
-            return event.reply, None
-        if event.pool not in self._pools:
-            self._pools[event.pool] = Pool(event.pool)
-        outcome = self._pools[event.pool].decide(event, event.time)
-        self.saw_invalid |= outcome.kind == "InvalidEvent"
-        if outcome.fault:
-            Progress.erase()
-            click.echo(f"Event {event.id!r} met a fault in the allocator:\n{outcome.fault}", err=True)
-        return outcome.reply, outcome.entry
+def _answer(raw: bytes, pools: dict[str, Pool]) -> tuple[bytes, bytes | None]:
+    """An event's reply, and its journal entry if it made one."""
+    event = parse(raw)
+    if isinstance(event, Invalid):
+        return event.reply, None
+    if event.pool not in pools:
+        pools[event.pool] = Pool(event.pool)
+    outcome = pools[event.pool].decide(event, event.time)
+    if outcome.fault:
+        Progress.erase()
+        click.echo(f"Event {event.id!r} met a fault in the allocator:\n{outcome.fault}", err=True)
+    return outcome.reply, outcome.entry
 
 
 def _open_journal(path: Path, events: BinaryIO) -> BinaryIO:

@@ -1,7 +1,6 @@
 """`allocator send`: a file of events through Kafka and the workers."""
 
 import asyncio
-import sys
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
@@ -12,7 +11,7 @@ import click
 
 from allocator.cli.lines import Line, file_size, read_batches
 from allocator.cli.options import service_options, timeout_option
-from allocator.cli.replies import is_invalid, print_replies
+from allocator.cli.replies import Printer
 from allocator.cli.terminal import Failure, Progress
 from allocator.client.exchange import Exchange, abandon
 from allocator.services.errors import ServiceError
@@ -35,24 +34,25 @@ def send(file: BinaryIO, timeout: float, settings: Settings) -> None:
     FILE has one JSON event a line; - is standard input. Exits 1 if any event was invalid.
     An event whose id its pool has seen gets its first reply again, so a file that was cut short can be sent again.
     """
-    sys.exit(1 if asyncio.run(Sender(file, settings, timeout).run()) else 0)
+    printer = Printer()
+    asyncio.run(Sender(file, printer, settings, timeout).run())
+    printer.exit()
 
 
 class Sender:
     """One task sends lines while the window has room; another prints replies as the oldest come in."""
 
-    def __init__(self, file: BinaryIO, settings: Settings, timeout: float) -> None:
+    def __init__(self, file: BinaryIO, printer: Printer, settings: Settings, timeout: float) -> None:
         self._file = file
+        self._printer = printer
         self._settings = settings
         self._timeout = timeout
         self._window: deque[tuple[Line, asyncio.Future[bytes]]] = deque()
         self._window_bytes = 0
         self._has_room = asyncio.Event()
         self._has_work = asyncio.Event()
-        self._saw_invalid = False
 
-    async def run(self) -> bool:
-        """Whether any event was invalid."""
+    async def run(self) -> None:
         exchange = Exchange(self._settings, patience=self._timeout)
         with Progress("events", file_size(self._file)) as progress:
             notice = _notice(progress, "Waiting for Kafka, and for a worker to create the topics")
@@ -69,7 +69,6 @@ class Sender:
                     await asyncio.gather(feeder, return_exceptions=True)
                     for _, reply in self._window:
                         abandon(reply)
-        return self._saw_invalid
 
     async def _feed(self, exchange: Exchange) -> None:
         async for batch in _in_background(read_batches(self._file)):
@@ -112,9 +111,8 @@ class Sender:
         while self._window and self._window[0][1].done() and self._window[0][1].exception() is None:
             line, reply = self._window.popleft()
             self._window_bytes -= len(line.raw)
-            self._saw_invalid = self._saw_invalid or is_invalid(reply.result())
             replies.append((line.number, reply.result()))
-        print_replies(replies)
+        self._printer.print(replies)
         progress.advance(len(replies), done=line.end)
         self._has_room.set()
 

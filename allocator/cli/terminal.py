@@ -1,5 +1,6 @@
 """What every command needs to print: users' text made safe, one-line failures, and progress."""
 
+import os
 import shutil
 import sys
 from collections.abc import Iterable
@@ -37,6 +38,8 @@ def print_lines(lines: Iterable[str]) -> None:
     """Print lines for people. They may be styled, so users' text in them must already be `safe`."""
     Progress.erase()
     text = "".join(f"{line}\n" for line in lines)
+    if os.environ.get("NO_COLOR"):
+        text = click.unstyle(text)
     click.echo(text.encode(sys.stdout.encoding, "backslashreplace"), nl=False)
 
 
@@ -44,6 +47,12 @@ def print_json_lines(lines: Iterable[bytes]) -> None:
     """Print encoded JSON values, one a line, and flush: the reader may be waiting for them."""
     sys.stdout.buffer.write(b"".join(line + b"\n" for line in lines))
     sys.stdout.buffer.flush()
+
+
+def tell(message: str) -> None:
+    """Print one line on standard error."""
+    Progress.erase()
+    click.echo(safe(message), err=True)
 
 
 class Progress:

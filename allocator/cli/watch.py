@@ -76,6 +76,7 @@ def _watch_journal(journal: BinaryIO, name: str, view: watching.View, once: bool
 def _print(changes: Sequence[Change]) -> None:
     if not changes:
         return
+    Progress.erase()
     if for_people():
         print_lines(safe(_as_text(change)) for change in changes)
     else:
