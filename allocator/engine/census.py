@@ -1,6 +1,6 @@
 """What a pool's GPU requests have looked like, as a few histograms of bounded size.
 
-A tally is stored in snapshots, so its fields belong to format 1. Weights are integers: thousandths of a GPU
+A census is stored in snapshots, so its fields belong to format 1. Weights are integers: thousandths of a GPU
 asked for, except in `shares`, where they are thousandths of a device taken.
 """
 
@@ -8,20 +8,19 @@ from typing import TypeVar
 
 import msgspec
 
+from allocator.protocol.quantities import ONE
 from allocator.protocol.records import Demand
 
 Key = TypeVar("Key", int, str)
 
-WHOLE = 1000
-
-MEMORY = 4096  # requests; on reaching it every weight is halved, so that the tally follows a changing mix
+MEMORY = 4096  # requests; on reaching it every weight is halved, so that the census follows a changing mix
 MAX_RESOURCES = 8
 MAX_MODEL_SETS = 64
 MAX_MODELS_IN_SET = 16  # an ask that takes more makes none of them scarce
 NEED_BITS = 5  # needs within about 6% of each other share a bin
 
 
-class Tally(msgspec.Struct):
+class Census(msgspec.Struct):
     requests: int = 0
     total: int = 0
     shares: dict[int, int] = {}  # by the share of one device
@@ -34,23 +33,23 @@ class Tally(msgspec.Struct):
         self.requests += 1
         self.total += size
         for ask in demand.gpus:
-            _add(self.shares, ask.share, ask.count * WHOLE)
+            _add(self.shares, ask.share, ask.count * ONE)
             models = sorted(set(ask.models))
             if 0 < len(models) <= MAX_MODELS_IN_SET:
                 _add(self.models, msgspec.json.encode(models).decode(), ask.count * ask.share)
-        group = sum(ask.count for ask in demand.gpus if ask.share == WHOLE)
+        group = sum(ask.count for ask in demand.gpus if ask.share == ONE)
         if group > 1:
-            _add(self.groups, group, group * WHOLE)
+            _add(self.groups, group, group * ONE)
         for name, amount in demand.resources:
-            if need := amount * WHOLE // size:
+            if need := amount * ONE // size:
                 spare_bits = max(need.bit_length() - NEED_BITS, 0)
                 _add(self.needs.setdefault(name, {}), need >> spare_bits << spare_bits, size)
 
-    def trimmed(self) -> "Tally":
+    def trimmed(self) -> "Census":
         """A copy within the bounds, aged if it is due."""
         by = 2 if self.requests >= MEMORY else 1
         resources = _heaviest({name: sum(bins.values()) for name, bins in self.needs.items()}, MAX_RESOURCES)
-        return Tally(
+        return Census(
             self.requests // by,
             self.total // by,
             _divided(self.shares, by),
