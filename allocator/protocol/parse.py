@@ -36,7 +36,7 @@ class Parsed(msgspec.Struct, gc=False):
     raw: bytes
     digest: str  # of its content, to tell a retry from another event with the same id
     document: Document  # in native form
-    body: Any  # a Request, a tuple of them for a gang, or else the event's model
+    body: Any  # a Request, a tuple of them for a gang, a policy with its stored terms, or else the event's model
     plugins: tuple[str, ...] = ()
     rancher: Document | None = None  # as it came, if that was in Rancher's form
 
@@ -80,7 +80,9 @@ def invalid(document: Document, message: str) -> Invalid:
     id = id if isinstance(id, str) and 0 < len(id) <= limits.MAX_TEXT_LENGTH else None
     pool = pool if isinstance(pool, str) and _is_pool(pool) else DEFAULT_POOL
     reply = {"type": "InvalidEvent", "request": id, "pool": pool, "message": message}
-    return Invalid(id, pool, message, _encode(rancher.to_rancher(document, reply) if rancher.is_rancher(document) else reply))
+    return Invalid(
+        id, pool, message, _encode(rancher.to_rancher(document, reply) if rancher.is_rancher(document) else reply)
+    )
 
 
 def _glimpse(raw: bytes) -> Document:
@@ -94,14 +96,16 @@ def _glimpse(raw: bytes) -> Document:
 class _Address(msgspec.Struct):
     id: str | None = None
     pool: str | None = None
+    name: str | None = None
+    replyTo: str | None = None
 
 
 def _without_nulls(value: Any, depth: int) -> Any:
-    if type(value) is not dict and type(value) is not list:
+    if not isinstance(value, dict | list):
         return value
     if depth > limits.MAX_NESTING:
         raise ValueError(f"nested deeper than the limit of {limits.MAX_NESTING} levels")
-    if type(value) is list:
+    if isinstance(value, list):
         return [_without_nulls(item, depth + 1) for item in value]
     return {key: _without_nulls(item, depth + 1) for key, item in value.items() if item is not None}
 
@@ -167,7 +171,8 @@ def _shape(body: UnitBody, document: Document) -> Shape:
 
 def _other(event: Event, document: Document) -> tuple[object, tuple[str, ...]]:
     if type(event) is PolicyPut:
-        return event, plugins_used(event.policy.constraints, event.policy.rank)
+        policy = event.policy
+        return (policy, store_terms(document["policy"])), plugins_used(policy.constraints, policy.rank)
     if type(event) is not ReserveGang:
         return event, ()
     requests = tuple(

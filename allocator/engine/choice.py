@@ -1,0 +1,60 @@
+"""Judges a unit on every host, and picks among those that pass."""
+
+import numpy as np
+
+from allocator.engine.ask import Ask
+from allocator.engine.columns import Column, Mask, Rows, lowest
+from allocator.engine.ranking import first_by_rank, keys_for
+from allocator.engine.rules import rules_for
+
+
+class Choice:
+    """Good only until the pool next changes, since the rules' masks may be the pool's own arrays."""
+
+    __slots__ = ("ask", "hard", "passing", "rules", "soft")
+
+    def __init__(self, ask: Ask) -> None:
+        self.ask = ask
+        self.rules = rules_for(ask)
+        self.hard = [rule for rule in self.rules if not rule.weight]
+        self.soft = [rule for rule in self.rules if rule.weight] if len(self.hard) < len(self.rules) else []
+        passing = ask.fleet.present.copy()
+        for rule in self.hard:
+            passing &= rule.passes
+        self.passing: Mask = passing
+
+    def best(self) -> int | None:
+        """The row that the unit should take."""
+        rows = self._least_relaxed()
+        return first_by_rank(self.ask, rows) if len(rows) else None
+
+    def ranked(self, limit: int) -> list[int]:
+        """The first rows that pass, best first; all of them if `limit` is 0."""
+        rows = self.passing.nonzero()[0]
+        if len(rows) > 1:
+            columns = [self.penalty(rows)] if self.soft else []
+            columns += [column for _, key in keys_for(self.ask) for column in key(self.ask, rows)]
+            columns.append(self.ask.fleet.order.take(rows))
+            rows = rows[np.lexsort(columns[::-1])]
+        ranked: list[int] = rows[: limit or None].tolist()
+        return ranked
+
+    def relaxed(self, row: int) -> list[str]:
+        return [rule.name for rule in self.soft if not rule.passes[row]]
+
+    def penalty(self, rows: Rows) -> Column:
+        """The weight of the soft rules that each row fails."""
+        penalty = np.zeros(len(rows), np.int64)
+        for rule in self.soft:
+            penalty += ~rule.passes.take(rows) * rule.weight
+        return penalty
+
+    def _least_relaxed(self) -> Rows:
+        ideal = self.passing
+        for rule in self.soft:
+            ideal = ideal & rule.passes
+        rows = ideal.nonzero()[0]
+        if self.soft and not len(rows):
+            rows = self.passing.nonzero()[0]
+            return lowest(rows, self.penalty(rows)) if len(rows) else rows
+        return rows

@@ -1,0 +1,130 @@
+"""Arrays with one item a row, and the sparse index that most of them are made from."""
+
+from collections.abc import Hashable, Iterable, KeysView, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+Column = NDArray[np.int64]
+Rows = NDArray[np.intp]
+Array = TypeVar("Array", bound=NDArray[Any])
+
+_MOST = 2**62  # forced bookings can pass any limit; a column stops here, far from wrapping round
+_CACHED_CELLS = 2_000_000
+_CACHED_ARRAYS = range(32, 1025)
+_NO_ROWS: Mapping[int, int] = {}
+
+
+def grown(array: Array, size: int, fill: int = 0) -> Array:
+    larger = np.full_like(array, fill, shape=(size, *array.shape[1:]))
+    larger[: len(array)] = array
+    return larger
+
+
+def next_size(size: int) -> int:
+    """Rules pay for every row, in use or not, so arrays grow in small steps."""
+    return size + size // 16 + 8
+
+
+def lowest(rows: Rows, *columns: NDArray[Any]) -> Rows:
+    """The rows that come first. Each column has a value for each of them, and breaks the ties of the one before."""
+    while columns:
+        ties = (columns[0] == columns[0][columns[0].argmin()]).nonzero()[0]
+        rows = rows.take(ties)
+        columns = tuple([column.take(ties) for column in columns[1:]])
+    return rows
+
+
+class Tally:
+    """For each key, an exact amount on each of some rows.
+
+    A key's dense mask or column is built when first read and then kept current, until others push it out.
+    Readers must not write to either.
+    """
+
+    def __init__(self) -> None:
+        self._size = 0
+        self._amounts: dict[Hashable, dict[int, int]] = {}
+        self._masks: dict[Hashable, Mask] = {}
+        self._columns: dict[Hashable, Column] = {}
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._amounts
+
+    def keys(self) -> KeysView[Any]:
+        return self._amounts.keys()
+
+    def grow(self, size: int) -> None:
+        self._size = size
+        self._masks.clear()
+        self._columns.clear()
+
+    def add(self, key: Hashable, row: int, amount: int) -> None:
+        amounts = self._amounts.get(key)
+        if amounts is None:
+            amounts = self._amounts[key] = {}
+        total = amounts[row] = amounts.get(row, 0) + amount
+        if not total:
+            del amounts[row]
+            if not amounts:
+                del self._amounts[key]
+        if key in self._columns:
+            self._columns[key][row] = total if -_MOST < total < _MOST else _clamp(total)
+        if key in self._masks:
+            self._masks[key][row] = total != 0
+
+    def rows(self, key: Hashable) -> Mapping[int, int]:
+        return self._amounts.get(key, _NO_ROWS)
+
+    def at(self, key: Hashable, row: int) -> int:
+        return self._amounts.get(key, _NO_ROWS).get(row, 0)
+
+    def mask(self, key: Hashable) -> Mask:
+        mask = self._masks.get(key)
+        if mask is None:
+            mask = np.zeros(self._size, np.bool_)
+            if amounts := self._amounts.get(key):
+                mask[np.fromiter(amounts, np.intp, len(amounts))] = True
+            self._keep(self._masks, key, mask)
+        return mask
+
+    def column(self, key: Hashable) -> Column:
+        column = self._columns.get(key)
+        if column is None:
+            column = np.zeros(self._size, np.int64)
+            if amounts := self._amounts.get(key):
+                column[np.fromiter(amounts, np.intp, len(amounts))] = list(map(_clamp, amounts.values()))
+            self._keep(self._columns, key, column)
+        return column
+
+    def any(self, keys: Iterable[Hashable]) -> Mask:
+        """The rows that have an amount under any of the keys."""
+        known = [key for key in keys if key in self._amounts]
+        if len(known) == 1:
+            return self.mask(known[0])
+        mask = np.zeros(self._size, np.bool_)
+        scattered: list[int] = []
+        for key in known:
+            if len(self._amounts[key]) > 16:
+                mask |= self.mask(key)
+            else:
+                scattered += self._amounts[key]
+        if scattered:
+            mask[scattered] = True
+        return mask
+
+    def sum(self, keys: Iterable[Hashable]) -> Column:
+        """Each row's total over distinct keys. For counts: large amounts could wrap round."""
+        columns = [self.column(key) for key in keys if key in self._amounts]
+        return sum(columns[1:], columns[0]) if columns else np.zeros(self._size, np.int64)
+
+    def _keep(self, cache: dict[Hashable, Array], key: Hashable, array: Array) -> None:
+        if len(cache) >= min(max(_CACHED_CELLS // (self._size + 1), _CACHED_ARRAYS[0]), _CACHED_ARRAYS[-1]):
+            del cache[next(iter(cache))]
+        cache[key] = array
+
+
+def _clamp(amount: int) -> int:
+    return max(-_MOST, min(amount, _MOST))

@@ -1,0 +1,49 @@
+"""One event's changes. Each is applied as it is made, so later steps see it, and can be taken back."""
+
+from typing import Any
+
+from allocator.engine.state import State
+from allocator.engine.witness import Witness
+from allocator.protocol.records import AnyChange, Demand, Host, HostGone, Instance, InstanceGone, Volume, VolumeGone
+
+Mark = tuple[int, int]
+
+_GONE: dict[type, Any] = {Instance: InstanceGone, Host: HostGone, Volume: VolumeGone}
+
+
+class BrokenState(Exception):
+    """A change was only partly applied, so the pool in memory cannot be trusted."""
+
+
+class Draft:
+    __slots__ = ("demands", "effects", "event_id", "fault", "heard", "log", "now", "seq", "state", "witness")
+
+    def __init__(self, state: State, event_id: str, seq: int, now: int, witness: Witness | None) -> None:
+        self.state = state
+        self.event_id = event_id
+        self.seq = seq
+        self.now = now
+        self.witness = witness
+        self.log: list[tuple[AnyChange | None, AnyChange]] = []  # what was replaced, and the change
+        self.effects: list[tuple[str, object]] = []  # the items of the reply's moved, lost, placed and expired
+        self.demands: list[Demand] = []  # learning cannot be taken back, so these are applied at the end
+        self.heard = 0  # how much of the log the queue has taken in
+        self.fault: str | None = None
+
+    def put(self, change: AnyChange) -> None:
+        self.log.append((self._apply(change), change))
+
+    def mark(self) -> Mark:
+        return len(self.log), len(self.effects)
+
+    def rollback(self, mark: Mark) -> None:
+        while len(self.log) > mark[0]:
+            before, change = self.log.pop()
+            self._apply(before or _GONE[type(change)](change.id))  # type: ignore[union-attr]
+        del self.effects[mark[1] :]
+
+    def _apply(self, change: AnyChange) -> AnyChange | None:
+        try:
+            return self.state.apply(change)
+        except Exception as error:
+            raise BrokenState(f"a change could not be applied: {error!r}") from error

@@ -1,0 +1,102 @@
+"""A journal entry: one line of JSON that starts with the SHA-256 of the rest of itself."""
+
+from codecs import BOM_UTF8
+from hashlib import sha256
+
+import msgspec
+from msgspec import Raw, Struct
+
+from allocator.protocol.records import FORMAT, AnyChange
+
+NO_HASH = "0" * 64
+
+_OPENING = b'{"hash":"'
+_REST = len(_OPENING) + 64 + len(b'",')
+_ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+
+
+class JournalError(Exception):
+    """An entry or a snapshot is damaged, out of order, or in a newer format."""
+
+
+class Source(Struct, frozen=True, gc=False):
+    """An event's record in the requests topic."""
+
+    partition: int
+    offset: int
+    time: int  # milliseconds
+
+
+class Entry(Struct, omit_defaults=True, gc=False):
+    format: int
+    engine: str
+    pool: str
+    seq: int
+    prev: str
+    time: int
+    source: Source | None
+    id: str
+    type: str
+    digest: str
+    event: Raw
+    reply: Raw
+    changes: Raw
+    plugins: tuple[str, ...] = ()
+    rancher: bool = False
+    hash: str = ""
+
+
+class _Versioned(Struct):
+    format: int
+
+
+_encode = msgspec.json.Encoder().encode
+_entries = msgspec.json.Decoder(Entry)
+_changes = msgspec.json.Decoder(list[AnyChange])
+
+
+def seal(entry: Entry) -> tuple[bytes, str]:
+    """The line of an entry that has no hash yet, and its hash."""
+    body = _encode(entry)
+    digest = sha256(body).hexdigest()
+    return b"".join((_OPENING, digest.encode(), b'",', body[1:])), digest
+
+
+def read_entry(line: bytes) -> Entry:
+    """Read a line, and check its format and its own hash."""
+    try:
+        entry = _entries.decode(line)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        check_format(line, "a journal entry")
+        raise JournalError(f"an entry is damaged or cut off ({error})") from None
+    if entry.format != FORMAT:
+        check_format(line, "a journal entry")
+    if not line.startswith(_OPENING) or sha256(b"{" + line[_REST:]).hexdigest() != entry.hash:
+        raise JournalError(f"entry {entry.seq} of pool {entry.pool} does not match its hash: it was edited or damaged")
+    return entry
+
+
+def read_changes(entry: Entry) -> list[AnyChange]:
+    try:
+        return _changes.decode(entry.changes)
+    except msgspec.DecodeError as error:
+        raise JournalError(f"the changes of entry {entry.seq} of pool {entry.pool} cannot be read ({error})") from None
+
+
+def check_format(stored: bytes, what: str) -> None:
+    """Raise if this is JSON that says it is in another format."""
+    try:
+        found = msgspec.json.decode(stored, type=_Versioned).format
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return
+    if found != FORMAT:
+        raise JournalError(f"{what} is in format {found}, and this version reads format {FORMAT}: upgrade allocator")
+
+
+def embedded(raw: bytes) -> bytes:
+    """An event as its entry holds it. JSON allows a line break only where it allows a space."""
+    return (raw.translate(_ON_ONE_LINE) if b"\n" in raw or b"\r" in raw else raw).strip(b" \t")
+
+
+def decided_from(entry: Entry, raw: bytes) -> bool:
+    return bytes(entry.event) == embedded(raw.removeprefix(BOM_UTF8))

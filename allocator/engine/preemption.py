@@ -1,0 +1,144 @@
+"""Chooses the host, and the units to evict from it, for a request that fits nowhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.engine import signals
+from allocator.engine.ask import Ask
+from allocator.engine.choice import Choice
+from allocator.engine.columns import Mask
+from allocator.engine.draft import Draft
+from allocator.engine.placing import set_aside
+from allocator.engine.ranking import first_by_rank
+from allocator.engine.rules.rule import Rule
+from allocator.engine.state import units_of
+from allocator.protocol.quantities import MAX_QUANTITY
+from allocator.protocol.records import Unit
+
+
+class Eviction(NamedTuple):
+    cost: tuple[int, int, int]  # the highest victim's priority, how many victims, and the weight of relaxed rules
+    row: int
+    victims: list[Unit]
+
+
+def plan_eviction(draft: Draft, refused: Choice) -> Eviction | None:
+    """Hosts are tried one by one, but only those that columns cannot rule out or show to cost more."""
+    ask = refused.ask
+    possible = ask.fleet.present.copy()
+    for rule in refused.hard:
+        if not _feels_eviction(rule):
+            possible &= rule.passes
+    only_room = all(_is_room(rule) or not _feels_eviction(rule) for rule in refused.rules)
+    penalties = refused.penalty(np.arange(ask.fleet.size)).tolist()
+
+    cheapest: list[Eviction] = []
+    for priority, roomy in _room_by_priority(ask):
+        if cheapest and cheapest[0].cost[0] < priority:
+            break
+        for row in (possible & roomy).nonzero()[0].tolist():
+            eviction = _by_sums(ask, row, penalties[row]) if only_room else _by_trial(draft, ask, row)
+            if eviction and (not cheapest or eviction.cost < cheapest[0].cost):
+                cheapest = [eviction]
+            elif eviction and eviction.cost == cheapest[0].cost:
+                cheapest.append(eviction)
+        possible &= ~roomy
+    if len(cheapest) < 2:
+        return next(iter(cheapest), None)
+    with _without(draft, [unit for eviction in cheapest for unit in eviction.victims]):
+        row = first_by_rank(ask, np.array([eviction.row for eviction in cheapest]))
+    return next(eviction for eviction in cheapest if eviction.row == row)
+
+
+def _feels_eviction(rule: Rule) -> bool:
+    return not set(rule.watch) <= {signals.HEARD, signals.METRICS}
+
+
+def _is_room(rule: Rule) -> bool:
+    return rule.name == "instances" or rule.name.startswith("resources.")
+
+
+def _needs(ask: Ask) -> list[tuple[str, int]]:
+    return [] if ask.terms.force else [*ask.demand, ("instances", len(ask.ids))]
+
+
+def _room_by_priority(ask: Ask) -> Iterator[tuple[int, Mask]]:
+    """For each victims' priority, lowest first: the hosts that might have room with those and all lower ones gone."""
+    fleet, evictable = ask.fleet, ask.state.evictable
+    # Doubles cannot wrap round. They are not exact, so the test errs towards letting a host through.
+    free = {
+        name: (fleet.max_instances - fleet.count if name == "instances" else fleet.free(name)).astype(np.float64)
+        for name, _ in _needs(ask)
+    }
+    has_victims = np.zeros(fleet.size, np.bool_)
+    for priority in sorted({priority for priority, _ in evictable.keys() if priority < ask.terms.priority}):  # noqa: SIM118
+        has_victims |= evictable.mask((priority, "instances"))
+        roomy = has_victims.copy()
+        for name, amount in _needs(ask):
+            freed = evictable.column((priority, name))
+            free[name] += np.where(freed > MAX_QUANTITY, np.inf, freed * (1 + 1e-9))
+            roomy &= free[name] >= amount * (1 - 1e-9)
+        yield priority, roomy
+
+
+def _evictable_on(ask: Ask, row: int) -> list[Unit]:
+    """In the order that they are put back: highest priority, then oldest."""
+    residents = ask.state.residents[ask.fleet.hosts[row].id].values()
+    units = units_of([each for each in residents if each.unit.preemptible and each.unit.priority < ask.terms.priority])
+    return sorted(units, key=lambda unit: -unit.priority)
+
+
+def _by_sums(ask: Ask, row: int, penalty: int) -> Eviction | None:
+    """For a unit that lacks only room."""
+    fleet, instances, units = ask.fleet, ask.state.instances, _evictable_on(ask, row)
+    spare = [fleet.room.at(name, row) - amount for name, amount in ask.demand]
+    spare.append(fleet.max_instances.item(row) - fleet.count.item(row) - len(ask.ids))
+    sizes = [
+        [
+            *[sum([instances[id].spec.resources.get(name, 0) for id in unit.members]) for name, _ in ask.demand],
+            len(unit.members),
+        ]
+        for unit in units
+    ]
+    spare = list(map(sum, zip(spare, *sizes, strict=True)))
+    if min(spare) < 0:
+        return None
+    victims = []
+    for unit, size in zip(units, sizes, strict=True):
+        left = [have - taken for have, taken in zip(spare, size, strict=True)]
+        if min(left) < 0:
+            victims.append(unit)
+        else:
+            spare = left
+    return Eviction((victims[0].priority, len(victims), penalty), row, victims)
+
+
+def _by_trial(draft: Draft, ask: Ask, row: int) -> Eviction | None:
+    """For a unit with any other rule that an eviction may change: judge it again for each victim."""
+    units = _evictable_on(ask, row)
+    members = [ask.state.members(unit) for unit in units]
+    with _without(draft, units):
+        if not Choice(ask).passing[row]:
+            return None
+        victims = []
+        for unit, instances in zip(units, members, strict=True):
+            mark = draft.mark()
+            for instance in instances:
+                draft.put(instance)
+            if not Choice(ask).passing[row]:
+                draft.rollback(mark)
+                victims.append(unit)
+        penalty = int(Choice(ask).penalty(np.array([row]))[0])
+    return Eviction((victims[0].priority, len(victims), penalty), row, victims)
+
+
+@contextmanager
+def _without(draft: Draft, units: list[Unit]) -> Iterator[None]:
+    mark = draft.mark()
+    for unit in units:
+        set_aside(draft, unit)
+    yield
+    draft.rollback(mark)

@@ -1,0 +1,70 @@
+"""Which signals a change gives, and which ones a unit that fits nowhere should wait for."""
+
+from collections.abc import Hashable
+
+from allocator.engine import signals
+from allocator.engine.choice import Choice
+from allocator.engine.company import bar_keys, id_mark, marks_of
+from allocator.engine.draft import Draft
+from allocator.engine.queue.groups import Groups
+from allocator.engine.rules.rule import Rule
+from allocator.protocol.records import AnyChange, Heard, Host, HostGone, Instance, Policy, Volume
+
+
+def give_signals(groups: Groups, draft: Draft, before: AnyChange | None, change: AnyChange) -> None:
+    if isinstance(change, Heard):
+        timeout = draft.state.policy.heartbeat_timeout
+        if timeout is not None and isinstance(before, Heard) and before.time < draft.now - timeout:
+            groups.stir(signals.HEARD, change.id)
+        elif change.metrics is None:
+            return
+        groups.stir(signals.METRICS, change.id)
+    elif isinstance(change, Host | HostGone):
+        groups.stir(signals.HOST, change.id)
+        groups.wake(signals.LAYOUT)
+    elif isinstance(change, Policy):
+        groups.wake_all()
+    for record in (before, change):
+        if isinstance(record, Instance) and record.host:
+            _instance_changed(groups, record, gave_up=record is before)
+        elif isinstance(record, Volume):
+            groups.wake(("volume", record.id))
+            groups.stir(signals.ROOM if record is before else signals.USAGE, record.host)
+            groups.stir(signals.USAGE, record.host)
+    groups.wake(signals.ANYTHING)
+
+
+def _instance_changed(groups: Groups, instance: Instance, gave_up: bool) -> None:
+    owner = instance.unit.owner
+    groups.stir(signals.USAGE, instance.host)
+    named: list[Hashable] = [id_mark(owner, instance.id), *marks_of(owner, instance.spec.labels)]
+    if gave_up:
+        groups.stir(signals.ROOM, instance.host)
+        groups.relieve(owner)
+        named += [*bar_keys(instance), *[("volume", id) for id in instance.spec.volumes]]
+    for signal in named:
+        groups.wake(signal)
+
+
+def blockers(choice: Choice) -> list[Rule]:
+    """Some hard rules that leave no host by themselves, with none to spare. No host can pass until they change.
+
+    The rules that change most often are left out first. Those that only a HOST signal changes are taken as given.
+    """
+    left = choice.ask.fleet.present.copy()
+    changing = []
+    for rule in choice.hard:
+        if rule.watch:
+            changing.append(rule)
+        else:
+            left &= rule.passes
+    changing.sort(key=lambda rule: signals.ROOM in rule.watch)
+    later = [choice.ask.fleet.present]
+    for rule in reversed(changing[1:]):
+        later.append(later[-1] & rule.passes)
+    needed = []
+    for rule in changing:
+        if (left & later.pop()).any():
+            needed.append(rule)
+            left &= rule.passes
+    return needed

@@ -1,0 +1,187 @@
+"""Rules about the company that a unit keeps: affinity, anti_affinity, spread, and residents."""
+
+from collections.abc import Callable, Hashable, Iterator
+
+import numpy as np
+
+from allocator.engine import signals
+from allocator.engine.ask import Ask
+from allocator.engine.columns import Column, Mask
+from allocator.engine.company import Mark, bar_keys, id_mark, marks_of, selected_marks
+from allocator.engine.failure import listed, short
+from allocator.engine.rules.labels import serving
+from allocator.engine.rules.rule import Rule, judges
+from allocator.engine.rules.standing import standing
+from allocator.protocol.constraints import Affinity, AntiAffinity, Selecting, Spread
+from allocator.protocol.records import Instance
+
+_NAMED_HOSTS = 4  # a message names the instances on this many of a domain's hosts
+
+
+@judges(Affinity)
+def affinity(constraint: Affinity, ask: Ask) -> Rule:
+    selection = _Selection(constraint, ask)
+    hosts = selection.hosts()
+    is_first = not hosts.any() and selection.includes_the_unit()
+
+    def why(row: int) -> str:
+        found = f"that is {selection.names(hosts)} on {_host_names(ask, hosts)}" if hosts.any() else "none is held"
+        return f"it must share {selection.domain} with {selection.text()}, and {found}"
+
+    return selection.rule(ask.fleet.present if is_first else _domains_of(ask, constraint.topology, hosts), why)
+
+
+@judges(AntiAffinity)
+def anti_affinity(constraint: AntiAffinity, ask: Ask) -> Rule:
+    selection = _Selection(constraint, ask)
+    if constraint.max == 1:
+        passes = ~_domains_of(ask, constraint.topology, selection.hosts())
+    else:
+        passes = selection.counts() < constraint.max
+
+    def why(row: int) -> str:
+        names = selection.names(selection.hosts() & _domain_at(ask, constraint.topology, row))
+        limit = "none" if constraint.max == 1 else f"fewer than {constraint.max}"
+        return f"anti-affinity to {selection.text()} allows {limit} in {selection.domain}, which already has {names}"
+
+    return selection.rule(passes, why)
+
+
+@judges(Spread)
+def spread(constraint: Spread, ask: Ask) -> Rule:
+    selection = _Selection(constraint, ask)
+    counts = selection.counts()
+    open_hosts = selection.in_a_domain()
+    for rule in (*standing(ask), *serving(ask.terms.constraints + ask.policy.constraints, ask)):
+        open_hosts = open_hosts & rule.passes
+    fewest = int(counts[open_hosts].min()) if open_hosts.any() else 0
+
+    def why(row: int) -> str:
+        found = f"{selection.domain} has {counts[row]} and the emptiest has {fewest}"
+        return f"the spread of {selection.text()} allows a skew of {constraint.max_skew}, but {found}"
+
+    passes = counts <= constraint.max_skew + fewest - selection.includes_the_unit()
+    return selection.rule(passes, why, signals.LAYOUT, signals.LIVENESS)
+
+
+def residents(ask: Ask) -> Rule:
+    company, owner = ask.state.company, ask.terms.owner
+    marks = _own_marks(ask)
+    barred: list[Mask] = []
+    watch: list[Hashable] = []
+    personal = False
+    for topology in company.topologies[owner]:
+        if keys := [(mark, topology) for mark in marks if (mark, topology) in company.bars]:
+            barred.append(_domains_of(ask, topology, company.bars.any(keys)))
+            watch += [*keys, signals.LAYOUT] if topology else keys
+            personal = personal or any([mark[0] == "id" for mark, _ in keys])
+
+    def why(row: int) -> str:
+        names: set[str] = set()
+        for topology in company.topologies[owner]:
+            keys = {(mark, topology) for mark in marks}
+            hosts = company.bars.any(keys) & _domain_at(ask, topology, row)
+            names.update(each.id for each in _instances_on(ask, hosts) if not keys.isdisjoint(bar_keys(each)))
+        return f"the anti-affinity of {listed(sorted(names))} bars the unit from it"
+
+    passes = ~barred[0] if barred else ask.fleet.present
+    for mask in barred[1:]:
+        passes &= ~mask
+    return Rule(passes, why, watch, "residents", personal=personal)
+
+
+class _Selection:
+    """The held instances that a constraint selects."""
+
+    def __init__(self, constraint: Selecting, ask: Ask) -> None:
+        self._constraint, self._ask = constraint, ask
+        self._marks = selected_marks(ask.terms.owner, constraint.selector)
+        self.domain = f"its {constraint.topology}" if constraint.topology else "the host"
+
+    def hosts(self) -> Mask:
+        if self._constraint.instance is None:
+            return self._ask.state.company.marks.any(self._marks)
+        instance = self._ask.state.instances.get(self._constraint.instance)
+        return self._ask.fleet.only(
+            instance.host if instance and instance.unit.owner == self._ask.terms.owner else None
+        )
+
+    def counts(self) -> Column:
+        """How many are in each host's domain."""
+        ask, constraint = self._ask, self._constraint
+        counts = self.hosts().astype(np.int64) if constraint.instance else ask.state.company.marks.sum(self._marks)
+        if constraint.topology is None:
+            return counts
+        domains = ask.fleet.label_codes(constraint.topology)[0] + np.intp(1)
+        return np.bincount(domains, counts).astype(np.int64)[domains]
+
+    def in_a_domain(self) -> Mask:
+        topology = self._constraint.topology
+        return self._ask.fleet.tags.mask(("label", topology)) if topology else self._ask.fleet.present
+
+    def includes_the_unit(self) -> bool:
+        return not set(self._marks).isdisjoint(_own_marks(self._ask))
+
+    def rule(self, passes: Mask, why: Callable[[int], str], *watch: Hashable) -> Rule:
+        topology, personal = self._constraint.topology, self._constraint.instance is not None
+        if topology is None:
+            return Rule(passes, why, (*self._marks, *watch), personal=personal)
+        labelled = self.in_a_domain()
+        return Rule(
+            passes & labelled,
+            lambda row: why(row) if labelled[row] else f"it has no label {topology}, so it is in no domain",
+            (*self._marks, *watch, signals.LAYOUT),
+            personal=personal,
+        )
+
+    def text(self) -> str:
+        key, values = self._constraint.key, self._constraint.values
+        if key is None:
+            return f"instance {short(self._constraint.instance or '')}"
+        return f"instances labelled {key}" + ("" if values is None else f"={listed(values, 'or')}")
+
+    def names(self, hosts: Mask) -> str:
+        marks = set(self._marks)
+        selected = [
+            each.id
+            for each in _instances_on(self._ask, hosts)
+            if not marks.isdisjoint((id_mark(each.unit.owner, each.id), *marks_of(each.unit.owner, each.spec.labels)))
+        ]
+        return listed(sorted(selected)) + (", among others" if np.count_nonzero(hosts) > _NAMED_HOSTS else "")
+
+
+def _own_marks(ask: Ask) -> list[Mark]:
+    owner = ask.terms.owner
+    marks = [id_mark(owner, id) for id in ask.ids]
+    for spec in ask.shape.specs:
+        marks += marks_of(owner, spec.labels)
+    return marks
+
+
+def _domains_of(ask: Ask, topology: str | None, hosts: Mask) -> Mask:
+    """The hosts that share a domain with any of these."""
+    if topology is None:
+        return hosts
+    codes, values = ask.fleet.label_codes(topology)
+    reached = np.zeros(len(values) + 1, np.bool_)
+    reached[codes[hosts]] = True
+    reached[-1] = False
+    return reached.take(codes)
+
+
+def _domain_at(ask: Ask, topology: str | None, row: int) -> Mask:
+    return _domains_of(ask, topology, ask.fleet.only(ask.fleet.hosts[row].id))
+
+
+def _first_hosts(ask: Ask, hosts: Mask) -> list[str]:
+    rows = np.flatnonzero(hosts)
+    return [ask.fleet.hosts[row].id for row in rows[np.argsort(ask.fleet.order[rows])[:_NAMED_HOSTS]].tolist()]
+
+
+def _host_names(ask: Ask, hosts: Mask) -> str:
+    return listed(_first_hosts(ask, hosts))
+
+
+def _instances_on(ask: Ask, hosts: Mask) -> Iterator[Instance]:
+    for host in _first_hosts(ask, hosts):
+        yield from ask.state.residents[host].values()

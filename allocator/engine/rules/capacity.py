@@ -1,0 +1,45 @@
+"""Whether a host has room: instances, and resources.NAME."""
+
+from allocator.engine import signals
+from allocator.engine.ask import Ask
+from allocator.engine.failure import largest, listed, near_miss
+from allocator.engine.rules.rule import Rule
+from allocator.engine.state import State
+from allocator.protocol.quantities import MAX_QUANTITY, readable
+
+_ROOM = (signals.ROOM,)
+
+
+def instances(ask: Ask) -> Rule:
+    fleet, wanted = ask.fleet, len(ask.ids)
+
+    def why(row: int) -> str:
+        holders = listed(sorted(ask.state.residents[fleet.hosts[row].id]))
+        held = f"it holds {fleet.count[row]}" + (f" ({holders})" if holders else "")
+        return f"{held} of at most {fleet.max_instances[row]} instances, and the unit adds {wanted}"
+
+    passes = fleet.has_slot if wanted == 1 else fleet.count + wanted <= fleet.max_instances
+    return Rule(passes, why, _ROOM, "instances")
+
+
+def resource(state: State, name: str, wanted: int) -> Rule:
+    passes = state.fleet.free(name) >= (wanted if wanted <= MAX_QUANTITY else MAX_QUANTITY + 1)
+    return Rule(passes, lambda row: _shortage(state, name, wanted, row), _ROOM, "resources." + name)
+
+
+def _shortage(state: State, name: str, wanted: int, row: int) -> str:
+    fleet = state.fleet
+    want = f"{readable(wanted, name)} of {name} is wanted"
+    if name not in fleet.capacities:
+        slip = near_miss(name, fleet.capacities.keys())
+        return f"{want} but no host has any" + (f" (did you mean {slip}?)" if slip else "")
+    capacity, host = fleet.capacities.at(name, row), fleet.hosts[row].id
+    if not capacity:
+        return f"{want} but it has none"
+    amounts = {id: each.spec.resources.get(name, 0) for id, each in state.residents[host].items()}
+    if name == "storage":
+        volumes = [state.volumes[id] for id in state.volumes_on.get(host, ())]
+        amounts |= {f"volume {volume.id}": volume.size for volume in volumes if volume.local}
+    holders = listed(largest(amounts))
+    free = f"{readable(max(fleet.room.at(name, row), 0), name)} of its {readable(capacity, name)} is free"
+    return f"{want} but {free}" + (f" (the rest is held by {holders})" if holders else "")

@@ -1,0 +1,33 @@
+"""A rule's answer for one unit on every host."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from allocator.engine.ask import Ask
+from allocator.engine.columns import Mask
+from allocator.protocol.constraints import Constraint
+
+
+class Rule(Struct):
+    passes: Mask  # may be an index's own array: never write to it
+    why: Callable[[int], str]  # a clause about a row that fails
+    watch: Sequence[Hashable] = ()  # the signals, besides HOST, after which more hosts may pass
+    name: str = ""
+    weight: int = 0  # 0 for a hard rule
+    personal: bool = False  # it depends on the unit's ids, so an equal request may get another answer
+
+
+Judge = Callable[[Any, Ask], Rule]
+JUDGES: dict[type[Constraint], Judge] = {}
+
+
+def judges(kind: type[Constraint]) -> Callable[[Judge], Judge]:
+    """Register the function that answers for a kind of constraint."""
+
+    def register(judge: Judge) -> Judge:
+        JUDGES[kind] = judge
+        return judge
+
+    return register
