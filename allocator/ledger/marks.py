@@ -1,6 +1,6 @@
 """Places in a partition's journal, as they are stored in Redis and beside Kafka's offsets."""
 
-from hashlib import sha256
+from collections.abc import Sequence
 from typing import TypeVar
 
 import msgspec
@@ -21,13 +21,20 @@ class Overtaken(Exception):
 
 
 class Head(msgspec.Struct, frozen=True):
-    """The end of a partition's journal. Each pool has a chain of its own; the digest covers them all, in order."""
+    """The end of a partition's journal.
+
+    Each pool has a chain of its own, and the digest is the XOR of all their entries' hashes. It stands for their
+    order too, since an entry holds its request's offset.
+    """
 
     entries: int = 0
     digest: str = "0" * 64
 
-    def after(self, entry_hash: str) -> "Head":
-        return Head(self.entries + 1, sha256((self.digest + entry_hash).encode()).hexdigest())
+    def after(self, entry_hashes: Sequence[str]) -> "Head":
+        digest = int(self.digest, 16)
+        for each in entry_hashes:
+            digest ^= int(each, 16)
+        return Head(self.entries + len(entry_hashes), f"{digest:064x}")
 
     def __str__(self) -> str:
         return f"{self.entries}:{self.digest}"

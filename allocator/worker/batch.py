@@ -1,6 +1,6 @@
 """A batch: all that some consecutive requests cause, for Redis to commit and Kafka to publish."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import lru_cache
 
 from allocator.engine.pool import Outcome
@@ -38,7 +38,7 @@ class Batch:
         self.entries: list[bytes] = []  # those that Redis does not have yet
         self.moves: list[Move] = []
         self.records: defaultdict[Destination, list[Outgoing]] = defaultdict(list)
-        self.outcomes: Counter[tuple[str, str | None]] = Counter()
+        self.outcomes: defaultdict[tuple[str, str | None], int] = defaultdict(int)
         self.relaxed = 0
         self.decide_seconds = 0.0
         self._results = self.records[assignment.topics.results, assignment.partition]
@@ -61,7 +61,7 @@ class Batch:
 
     def answer(self, record: Record, pool: str, outcome: Outcome) -> None:
         key = pool.encode()
-        self._results.append((key, outcome.reply, _carried(record)))
+        self._results.append((key, outcome.reply, self._carry(record)))
         self.size += len(outcome.reply)
         if outcome.entry is not None:
             for value, headers in journal_topic.split(outcome.entry):
@@ -79,13 +79,13 @@ class Batch:
             self._dead_letter(record, pool, "internal: the engine failed on this event")
 
     def refuse(self, record: Record, invalid: Invalid) -> None:
-        reply = (invalid.pool.encode(), invalid.reply, _carried(record))
+        reply = (invalid.pool.encode(), invalid.reply, self._carry(record))
         self._send_home(self._assignment.topics.results, invalid.pool, reply)
         self._dead_letter(record, invalid.pool, invalid.message)
         self._took(record, "InvalidEvent")
 
     def forward(self, record: Record, pool: str) -> None:
-        headers = [*_carried(record), (RECEIVED_HEADER, b"%d" % received(record))]
+        headers = [*self._carry(record), (RECEIVED_HEADER, b"%d" % received(record))]
         self._send_home(self._assignment.topics.requests, pool, (pool.encode(), record.value, headers))
         self._took(record, "Forwarded")
 
@@ -103,19 +103,27 @@ class Batch:
         self.last = record
         self.requests += 1
         self.outcomes[kind, reason] += 1
-        if record.headers:
-            self.size += _header_bytes(record.headers)
+
+    def _carry(self, record: Record) -> Headers:
+        """The headers that go on from a request to its reply."""
+        carried = {}
+        for name, value in record.headers:
+            if name in CARRIED_HEADERS and (size := len(value or b"")) <= MAX_CARRIED_BYTES:
+                carried[name] = value
+                self.size += size
+        return list(carried.items())
 
     def _dead_letter(self, record: Record, pool: str, cause: str) -> None:
         key, value, headers = record.key, record.value, record.headers
         size = len(key or b"") + len(value or b"") + _header_bytes(headers)
         if size > MAX_DEAD_LETTER_BYTES:
             key, value = key and key[:_EXCERPT_BYTES], value and value[:_EXCERPT_BYTES]
-            headers = [*_carried(record), (TRUNCATED_HEADER, b"%d" % size)]
+            headers = [*self._carry(record), (TRUNCATED_HEADER, b"%d" % size)]
         ours = [
             (CAUSE_HEADER, cause.encode(errors="backslashreplace")[:_EXCERPT_BYTES]),
             (SOURCE_HEADER, b"%d:%d" % (self._assignment.partition, record.offset)),
         ]
+        self.size += _header_bytes(headers)
         self._send_home(self._assignment.topics.dead_letters, pool, (key, value, [*headers, *ours]))
 
     def _send_home(self, topic: str, pool: str, outgoing: Outgoing) -> None:
@@ -129,13 +137,6 @@ def received(record: Record) -> int:
         if name == RECEIVED_HEADER and value and len(value) < 20 and value.isdigit():
             return min(int(value), record.time)
     return record.time
-
-
-def _carried(record: Record) -> Headers:
-    if not record.headers:
-        return ()
-    carried = {name: value for name, value in record.headers if name in CARRIED_HEADERS}
-    return [(name, value) for name, value in carried.items() if len(value or b"") <= MAX_CARRIED_BYTES]
 
 
 def _header_bytes(headers: Headers) -> int:

@@ -1,6 +1,7 @@
 """A partition's pools in memory, and the head of the journal that they stand at."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import msgspec
 
@@ -14,7 +15,7 @@ class Filing(msgspec.Struct):
     """Where an entry belongs. Its pool checks all the rest."""
 
     pool: str
-    hash: str
+    hash: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
     source: Source
 
 
@@ -32,9 +33,20 @@ class Books:
     def __init__(self, new_pool: Callable[[str], Pool]) -> None:
         self._new_pool = new_pool
         self.pools: dict[str, Pool] = {}
-        self.head = Head()
+        self._head = Head()
+        self._hashes: list[str] = []  # of the entries since `_head`, which is moved on only when asked for
         self.tail_bytes = 0  # of the entries since the last snapshot
         self.snapshot_bytes = 0
+
+    @property
+    def head(self) -> Head:
+        if self._hashes:
+            self.head = self._head.after(self._hashes)
+        return self._head
+
+    @head.setter
+    def head(self, head: Head) -> None:
+        self._head, self._hashes = head, []
 
     def pool(self, name: str) -> Pool:
         pool = self.pools.get(name)
@@ -50,6 +62,6 @@ class Books:
 
     def _note(self, outcome: Outcome) -> Outcome:
         if outcome.entry is not None:
-            self.head = self.head.after(outcome.hash)
+            self._hashes.append(outcome.hash)
             self.tail_bytes += len(outcome.entry)
         return outcome

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
-from aiokafka.errors import ProducerFenced
+from aiokafka.errors import KafkaError, ProducerFenced
 
 from allocator.services.journal_topic import Headers
 from allocator.services.kafka import client_options
@@ -78,7 +78,9 @@ class Publisher:
 
     async def _deliver(self, batch: Any, where: Destination) -> int:
         delivery = await self._producer.send_batch(batch, where[0], partition=where[1])
-        return int((await delivery).offset + batch.record_count())
+        if (offset := (await delivery).offset) < 0:  # a broker may confirm a retried batch without saying where it is
+            raise KafkaError("the offset of a delivered batch is unknown")
+        return int(offset + batch.record_count())
 
     async def stop(self) -> None:
         # A fenced producer fails in many ways, AssertionError among them, and there is nothing left to save.

@@ -97,8 +97,8 @@ class _Recovery:
         try:
             if self._stored.manifest:
                 await snapshots.restore(books, self._ledger, self._stored.manifest)
-            while books.head.entries < self._mark.head.entries:
-                entry = await self._next_in_tail()
+            for folded in range(books.head.entries, self._mark.head.entries):
+                entry = await self._next_in_tail(folded)
                 books.fold(filing(entry).pool, entry)
                 if self._pace.is_due():
                     await self._pace.give_way()
@@ -107,11 +107,11 @@ class _Recovery:
         if books.head != self._mark.head:
             raise self._ledger.damaged("its entries do not lead to its mark")
 
-    async def _next_in_tail(self) -> bytes:
+    async def _next_in_tail(self, folded: int) -> bytes:
         if not self._tail:
-            self._tail += await self._ledger.read_tail(self._books.head.entries)
+            self._tail += await self._ledger.read_tail(folded)
         if not self._tail:
-            raise self._ledger.damaged(f"its tail ends at entry {self._books.head.entries}, before its head")
+            raise self._ledger.damaged(f"its tail ends at entry {folded}, before its head")
         return self._tail.popleft()
 
     async def _follow_journal(self, receipt: Receipt | None) -> None:
@@ -122,7 +122,7 @@ class _Recovery:
         size = 0
         async for entry, journal_offset in self._published_entries(receipt):
             in_redis = books.head.entries < self._stored.head.entries
-            if in_redis and await self._next_in_tail() != entry:
+            if in_redis and await self._next_in_tail(books.head.entries) != entry:
                 raise self._ledger.damaged(f"its entry {books.head.entries + 1} is not the one that was published")
             filed = filing(entry)
             outcome = books.fold(filed.pool, entry)
@@ -198,9 +198,7 @@ class _Recovery:
         wanted = self._ledger_head.entries - head.entries
         while len(self._tail) < wanted and (more := await self._ledger.read_tail(head.entries + len(self._tail))):
             self._tail += more
-        for entry in self._tail:
-            head = head.after(filing(entry).hash)
-        if head != self._ledger_head:
+        if head.after([filing(entry).hash for entry in self._tail]) != self._ledger_head:
             raise self._ledger.damaged("its entries do not lead to its head")
         return self._tail
 

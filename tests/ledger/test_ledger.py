@@ -17,7 +17,7 @@ class Writer:
         self.ledger, self.head = Ledger(client, self.prefix, 0), Head()
 
     async def commit(self, moves=()):
-        after = self.head.after("hash")
+        after = self.head.after(["a" * 64])
         await self.ledger.commit(self.head, after, [b"entry %d" % after.entries], moves, NOTHING_PUBLISHED)
         self.head = after
 
@@ -126,7 +126,7 @@ async def test_a_commit_sent_twice_counts_once_and_a_stale_one_not_at_all(writer
     writer.head = Head()
     await writer.commit([("lock", "a", TAKE)])
     with pytest.raises(Overtaken):
-        await writer.ledger.commit(Head(), Head().after("other"), [b"other"], [], NOTHING_PUBLISHED)
+        await writer.ledger.commit(Head(), Head().after(["b" * 64]), [b"other"], [], NOTHING_PUBLISHED)
     assert await writer.everything() == before
 
 
