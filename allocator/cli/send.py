@@ -13,7 +13,7 @@ from allocator.cli.lines import Line, file_size, read_batches
 from allocator.cli.options import service_options, timeout_option
 from allocator.cli.replies import Printer
 from allocator.cli.terminal import Failure, Progress
-from allocator.client.exchange import Exchange, abandon
+from allocator.client.exchange import Exchange, Pending
 from allocator.services.errors import ServiceError
 from allocator.services.kafka import check_reachable
 from allocator.services.settings import Settings
@@ -47,7 +47,7 @@ class Sender:
         self._printer = printer
         self._settings = settings
         self._timeout = timeout
-        self._window: deque[tuple[Line, asyncio.Future[bytes]]] = deque()
+        self._window: deque[tuple[Line, Pending]] = deque()
         self._window_bytes = 0
         self._has_room = asyncio.Event()
         self._has_work = asyncio.Event()
@@ -68,7 +68,7 @@ class Sender:
                     feeder.cancel()
                     await asyncio.gather(feeder, return_exceptions=True)
                     for _, reply in self._window:
-                        abandon(reply)
+                        reply.abandon()
 
     async def _feed(self, exchange: Exchange) -> None:
         async for batch in _in_background(read_batches(self._file)):

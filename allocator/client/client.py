@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, Unpack
 from pydantic import TypeAdapter, ValidationError
 
 from allocator.client import errors
-from allocator.client.exchange import PAUSE_AFTER_FAILURE_SECONDS, Exchange, abandon
+from allocator.client.exchange import PAUSE_AFTER_FAILURE_SECONDS, Exchange, Pending
 from allocator.client.queue import QueueWatcher
 from allocator.client.requests import CallOptions, HostOptions, Instance, LifeOptions, RequestOptions
 from allocator.client.watching import Change, View, watch
@@ -144,14 +144,16 @@ class Client:
 
     async def _insist(self, raw: bytes, event_id: str, seconds: float) -> bytes:
         """Send until any one copy is answered. The worker decides an id once, so copies do no harm."""
-        copies: set[asyncio.Future[bytes]] = set()
+        copies: set[Pending] = set()
         silence = self._retry_after
-        cause = f"is `allocator worker` running with the prefix {self._settings.prefix}?"
+        cause = f"Kafka at {self._settings.kafka} has not taken it"
         try:
             async with asyncio.timeout(seconds):
                 while True:
                     try:
-                        copies.add(await self._exchange.submit(raw))
+                        # A copy that Kafka has yet to take is still being retried, and another would only queue up.
+                        if all(copy.delivered for copy in copies):
+                            copies.add(await self._exchange.submit(raw))
                         done, _ = await asyncio.wait(copies, timeout=silence, return_when=asyncio.FIRST_COMPLETED)
                         if done:
                             copies.remove(first := done.pop())
@@ -161,12 +163,14 @@ class Client:
                         cause = str(error)
                         await asyncio.sleep(PAUSE_AFTER_FAILURE_SECONDS)
         except TimeoutError:
+            if copies and all(copy.delivered for copy in copies):
+                cause = f"is `allocator worker` running with the prefix {self._settings.prefix}?"
             failure = errors.NoReply(f"no reply to event {event_id} in {seconds:g} s: {cause}")
             failure.event_id = event_id
             raise failure from None
         finally:
             for copy in copies:
-                abandon(copy)
+                copy.abandon()
 
 
 def encode(event: Mapping[str, Any]) -> bytes:

@@ -32,6 +32,17 @@ PAUSE_AFTER_FAILURE_SECONDS = 0.5
 _home = lru_cache(maxsize=4096)(home)
 
 
+class Pending(asyncio.Future[bytes]):
+    """An event's reply, or a ServiceError. Cancel it to stop waiting; the event may be decided all the same."""
+
+    delivered = False  # whether Kafka has taken the event
+
+    def abandon(self) -> None:
+        """Stop waiting, without asyncio's warning if it has failed unseen."""
+        if not self.cancel() and not self.cancelled():
+            self.exception()
+
+
 class Exchange:
     """Carries raw events to the workers. It sends each once; deadlines and retries are its callers' business."""
 
@@ -44,7 +55,7 @@ class Exchange:
         self._producer_failed = False
         self._outage = (float("-inf"), "")  # when Kafka last could not be reached, and why
         self._readers: dict[int, asyncio.Task[None]] = {}
-        self._awaited: defaultdict[int, dict[bytes, asyncio.Future[bytes]]] = defaultdict(dict)
+        self._awaited: defaultdict[int, dict[bytes, Pending]] = defaultdict(dict)
         self._turn = asyncio.Lock()  # first come, first sent, even when the producer's buffer is full
         name = uuid.uuid4().hex.encode()
         self._correlations = (b"%s-%d" % (name, number) for number in itertools.count())
@@ -68,12 +79,9 @@ class Exchange:
             reader.cancel()
         await asyncio.gather(*self._readers.values(), self._stop_producer(), return_exceptions=True)
 
-    async def submit(self, raw: bytes) -> asyncio.Future[bytes]:
-        """Queue an event behind those submitted before. The future gets its reply, or a ServiceError.
-
-        Cancel the future to stop waiting; the event may be decided all the same.
-        """
-        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+    async def submit(self, raw: bytes) -> Pending:
+        """Queue an event behind those submitted before."""
+        reply = Pending()
         event = parse(raw)
         # Other faults are for the worker to judge: it may be newer than we are, or have plug-ins that we lack.
         if isinstance(event, Invalid) and len(raw) > MAX_EVENT_BYTES:
@@ -83,7 +91,7 @@ class Exchange:
             async with self._turn:
                 await self._post(raw, event.pool, reply)
         except BaseException as error:
-            reply.cancel()
+            reply.abandon()
             if isinstance(error, KafkaError):
                 self._producer_failed = True
                 raise kafka.explain(error, self._settings) from error
@@ -110,7 +118,7 @@ class Exchange:
             self._outage = monotonic(), str(error)
             raise
 
-    async def _post(self, raw: bytes, pool: str, reply: asyncio.Future[bytes]) -> None:
+    async def _post(self, raw: bytes, pool: str, reply: Pending) -> None:
         await self._connect(self.partition(pool))
         partition = self.partition(pool)  # raises if the exchange was closed meanwhile
         correlation, awaited = next(self._correlations), self._awaited[partition]
@@ -121,8 +129,11 @@ class Exchange:
         )
         delivery.add_done_callback(partial(self._check_delivery, self._producer, reply))
 
-    def _check_delivery(self, producer: Any, reply: asyncio.Future[bytes], delivery: asyncio.Future[Any]) -> None:
-        if delivery.cancelled() or (error := delivery.exception()) is None:
+    def _check_delivery(self, producer: Any, reply: Pending, delivery: asyncio.Future[Any]) -> None:
+        if delivery.cancelled():
+            return
+        if (error := delivery.exception()) is None:
+            reply.delivered = True
             return
         # A failed batch has spent its sequence numbers, so the broker would refuse all that this producer sends.
         self._producer_failed |= producer is self._producer
@@ -160,9 +171,3 @@ class Exchange:
         for reply in self._awaited[partition].values():
             if not reply.done():
                 reply.set_exception(error)
-
-
-def abandon(reply: asyncio.Future[bytes]) -> None:
-    """Stop waiting for a reply, without asyncio's warning if it has failed unseen."""
-    if not reply.cancel() and not reply.cancelled():
-        reply.exception()

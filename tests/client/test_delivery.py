@@ -97,8 +97,25 @@ async def test_the_deadline_gives_the_id_to_ask_again_with(settings, desk):
         await desk.answer(await desk.take())
         await call
         with pytest.raises(NoReply, match="allocator worker") as raised:
-            await client.send(TICK, timeout=0.2)
+            await client.send(TICK, timeout=1)
         assert raised.value.event_id == json.loads((await desk.take()).value)["id"]
+
+
+async def test_an_event_that_kafka_never_takes_is_not_piled_up_or_blamed_on_the_worker(settings, desk, monkeypatch):
+    sent = []
+
+    async def stuck(_producer, _topic, raw, *arguments, **options):
+        sent.append(raw)
+        return asyncio.get_running_loop().create_future()
+
+    async with Client(settings, retry_after=0.05) as client:
+        call = asyncio.create_task(client.send(TICK))
+        await desk.answer(await desk.take())
+        await call
+        monkeypatch.setattr(AIOKafkaProducer, "send", stuck)
+        with pytest.raises(NoReply, match=f"Kafka at {settings.kafka} has not taken it"):
+            await client.send(TICK, timeout=0.5)
+    assert len(sent) == 1
 
 
 async def test_an_unreadable_reply_is_a_service_error(settings, desk):

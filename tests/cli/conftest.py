@@ -1,0 +1,3 @@
+from tests.client.conftest import pool, service
+
+__all__ = ["pool", "service"]
