@@ -10,6 +10,7 @@ from allocator.services.errors import Unreachable
 from allocator.services.settings import Settings
 from allocator.services.topics import partition_count
 from tests.services.secured import password
+from tests.services.workers import run_allocator
 
 
 @pytest.fixture
@@ -110,4 +111,18 @@ async def test_sentinel_goes_wrong(sentinel):
 
 
 async def test_a_cluster_node_is_not_taken_for_a_whole_redis(cluster):
-    assert "redis+cluster://" in await redis_cause(redis=f"redis://127.0.0.1:{cluster.ports[0]}")
+    node = f"redis://127.0.0.1:{cluster.ports[0]}"
+    assert "redis+cluster://" in await redis_cause(redis=node, redis_password=password("admin"))
+
+
+@pytest.mark.parametrize(
+    ("command", "service"), [(["worker"], "Kafka"), (["worker"], "Redis"), (["send", "-"], "Kafka")]
+)
+def test_a_command_says_it_in_one_line(command, service, port, settings):
+    where = address(port) if service == "Kafka" else f"redis://{address(port)}"
+    settings = settings.model_copy(update={service.lower(): where.replace("//", "//:hush@")})
+    done = run_allocator(settings, *command, input='{"id": "a", "type": "tick"}', ALLOCATOR_HTTP="127.0.0.1:0")
+    assert done.returncode not in (0, 1)
+    assert done.stderr.endswith(f"Error: cannot reach {service} at {where}: connection refused\n")
+    assert "Traceback" not in done.stderr
+    assert "hush" not in done.stderr

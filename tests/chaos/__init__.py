@@ -1,0 +1,1 @@
+"""Real faults against real workers under load, judged by tests.checker. Run it with scripts/chaos."""

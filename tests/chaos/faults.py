@@ -1,0 +1,111 @@
+"""The faults. Each breaks something, puts back only what it took away, and leaves the rest to the workers."""
+
+import random
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from tests.chaos.load import Load
+from tests.services.kafka import LocalKafka
+from tests.services.redis import LocalRedis
+from tests.services.workers import Workers
+
+RECOVERY_TIMEOUT = 150
+LEAST_PAUSE = 11  # past the consumer's session timeout, and the transaction timeout too
+
+
+@dataclass
+class Rig:
+    kafka: LocalKafka
+    redis: LocalRedis
+    workers: Workers
+    load: Load
+    dice: random.Random
+    dumps: deque[bytes]
+
+    def wait_for_service(self):
+        """Wait until events that are sent from now on are answered."""
+        time.sleep(0.5)  # long enough for the load to reach every partition
+        self.load.wait_for_replies(RECOVERY_TIMEOUT)
+
+
+def kill_worker(rig):
+    worker = rig.dice.choice(rig.workers.processes)
+    worker.kill()
+    rig.wait_for_service()  # from the other two alone
+    worker.start().wait_ready()
+
+
+def pause_worker(rig):
+    worker = rig.dice.choice(rig.workers.processes)
+    worker.pause()
+    wake = time.monotonic() + LEAST_PAUSE
+    rig.wait_for_service()  # so that it wakes after its successors have decided
+    time.sleep(max(0, wake - time.monotonic()))
+    worker.resume()
+    rig.wait_for_service()
+    worker.wait_ready()
+
+
+def restart_broker(rig):
+    rig.kafka.restart(rig.dice.randrange(len(rig.kafka.nodes)))
+    rig.kafka.wait_in_sync()
+
+
+def restart_all_brokers(rig):
+    rig.kafka.restart(*range(len(rig.kafka.nodes)))
+    rig.kafka.wait_in_sync()
+
+
+def kill_redis(rig):
+    rig.redis.kill()
+    time.sleep(1)
+    rig.redis.restart()
+
+
+def flush_redis(rig):
+    with rig.redis.client() as client:
+        client.flushall()
+
+
+def roll_back_redis(rig):
+    rig.redis.restore(rig.dice.choice(rig.dumps))
+
+
+def restart_broker_and_flush_redis(rig):
+    """With no Redis to go by, a worker must not trust what a coordinator says just after it has moved."""
+    node = rig.dice.randrange(len(rig.kafka.nodes))
+    rig.kafka.kill(node)
+    flush_redis(rig)
+    rig.kafka.restart(node)
+    rig.kafka.wait_in_sync()
+
+
+def kill_worker_and_roll_back_redis(rig):
+    worker = rig.dice.choice(rig.workers.processes)
+    worker.kill()
+    roll_back_redis(rig)
+    worker.start().wait_ready()
+
+
+# The short form has the first six.
+FAULTS = {
+    "worker killed": kill_worker,
+    "worker paused": pause_worker,
+    "broker killed and restarted": restart_broker,
+    "Redis killed and restarted": kill_redis,
+    "Redis flushed": flush_redis,
+    "Redis put back to an older dump": roll_back_redis,
+    "worker killed, Redis put back": kill_worker_and_roll_back_redis,
+    "broker killed, Redis flushed": restart_broker_and_flush_redis,
+    "all brokers killed and restarted": restart_all_brokers,
+}
+
+
+def schedule(count, dice):
+    """The names of `count` faults, shuffled. The first six kinds come three times as often as the rest."""
+    kinds = list(FAULTS)
+    rounds = kinds + kinds[:6] + kinds[:6]
+    names = [rounds[n % len(rounds)] for n in range(count)]
+    dice.shuffle(names)
+    return names

@@ -1,0 +1,79 @@
+"""One chaos run: start everything, inject faults under load, then hand the evidence to the checker."""
+
+import asyncio
+import random
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from allocator.services.settings import Settings
+from allocator.services.topics import ensure_topics
+from tests.chaos.faults import FAULTS, RECOVERY_TIMEOUT, Rig, schedule
+from tests.chaos.load import Load
+from tests.chaos.traffic import pool_names, traffic
+from tests.checker.evidence import Evidence, Violation
+from tests.checker.gather import gather
+from tests.checker.promises import check
+from tests.services.process import wait_until
+from tests.services.workers import run_allocator
+
+CATCH_UP_RATE = 2000
+
+
+@dataclass
+class Report:
+    events: int
+    recoveries: dict[str, list[float]]  # for each fault of a kind, the longest that any event waited for its reply
+    evidence: Evidence
+    violations: list[Violation]
+
+
+def settings_for(kafka, redis):
+    return Settings.model_construct(kafka=kafka.address, redis=redis.url, prefix="chaos")
+
+
+def run(kafka, redis, workers, *, events, faults, rate, seed, say=print):
+    """Raises TimeoutError if service does not come back after a fault."""
+    settings = workers.settings
+    dice = random.Random(seed)
+    partitions = asyncio.run(ensure_topics(settings))
+    for worker in [workers.add(ready=False, PYTHONHASHSEED=n) for n in (1, 2, 3)]:
+        worker.wait_ready()
+    recoveries = defaultdict(list)
+    with Load(settings, partitions, traffic(seed, pool_names(partitions)), rate) as load:
+        rig = Rig(kafka, redis, workers, load, dice, dumps=deque(maxlen=4))
+        rig.wait_for_service()
+        for number, name in enumerate(schedule(faults, dice), 1):
+            rig.dumps.append(redis.dump())
+            rig.wait_for_service()  # so that even the newest dump is out of date
+            first = load.oldest_unanswered
+            FAULTS[name](rig)
+            time.sleep(0.5)
+            last = load.sent
+            load.wait_for_replies(RECOVERY_TIMEOUT)
+            recoveries[name].append(max(load.waits[n] for n in range(first, last)))
+            say(f"{number:3}/{faults}  {name}: longest wait {recoveries[name][-1]:.1f} s; {load.sent:,} events so far")
+        load.rate = CATCH_UP_RATE
+        wait_until(lambda: load.sent >= events, "the rest of the events to be sent", 60 + events / CATCH_UP_RATE)
+        load.rate = 0
+        rig.wait_for_service()
+
+    problems = [Violation("service", f"{worker.name} exited by itself") for worker in workers if not worker.running]
+    problems += _stop(workers)
+    say("Checking the topics and Redis")
+    evidence = asyncio.run(gather(settings))
+    return Report(load.sent, recoveries, evidence, problems + check(evidence) + _replay(settings))
+
+
+def _stop(workers):
+    """Holds go on expiring, so the topics and Redis stand still only once the workers have stopped."""
+    statuses = {worker.name: worker.stop() for worker in workers if worker.running}
+    return [
+        Violation("service", f"{name} exited with {status} on SIGTERM") for name, status in statuses.items() if status
+    ]
+
+
+def _replay(settings):
+    """As an auditor would, in a process whose sets and hashes are ordered unlike any worker's."""
+    done = run_allocator(settings, "replay", timeout=900, PYTHONHASHSEED=4)
+    return [Violation("allocator replay", (done.stdout + done.stderr)[-2000:])] if done.returncode else []

@@ -1,0 +1,29 @@
+"""The short form of scripts/chaos: one broker, and one fault of each main kind."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.chaos.faults import FAULTS
+from tests.chaos.run import run, settings_for
+from tests.services.kafka import LocalKafka
+from tests.services.redis import LocalRedis
+from tests.services.workers import Workers
+
+
+@pytest.mark.timeout(420)
+def test_nothing_is_lost_or_doubled_and_the_journal_replays():
+    with LocalKafka() as kafka, LocalRedis() as redis, Workers(settings_for(kafka, redis)) as workers:
+        try:
+            report = run(kafka, redis, workers, events=5000, faults=6, rate=100, seed=1)
+        finally:
+            logs = "".join(worker.log_file.read_text() for worker in workers)
+            print(logs[-20_000:])
+    assert report.violations == []
+
+    # The faults bit, and the traffic fought over the hosts.
+    assert report.recoveries.keys() == set(list(FAULTS)[:6])
+    assert logs.count("rebuilt from the journal") >= 2
+    replies = Counter(json.loads(record.value)["type"] for record in report.evidence.results)
+    assert all(replies[kind] for kind in ("Reserved", "Waiting", "FailedToAllocate", "Released", "InvalidEvent"))

@@ -1,0 +1,121 @@
+"""Seeded traffic that keeps small pools nearly full, so that ports, volumes, GPUs and capacity are fought over."""
+
+import itertools
+import json
+import random
+from collections import deque
+
+from allocator.services.topics import home
+
+HOSTS = [f"host-{n}" for n in range(8)]
+VOLUMES = [f"volume-{n}" for n in range(12)]
+LIVE_UNITS = 70  # a little more than a pool has room for
+
+
+def pool_names(partitions):
+    """Two pools for each partition."""
+    names = [f"pool-{n}" for n in range(100 * partitions)]
+    return [name for n in range(partitions) for name in [each for each in names if home(each, partitions) == n][:2]]
+
+
+def traffic(seed, pools):
+    """Endless (key, value) records for the requests topic. Some have no key, some repeat, and a few are malformed."""
+    dice = random.Random(seed)
+    streams = {pool: _events(dice) for pool in pools}
+    recent = deque(maxlen=2000)
+    for number in itertools.count():
+        pool = dice.choice(pools)
+        roll = dice.random()
+        if roll < 0.05 and recent:
+            pool, value = dice.choice(recent)
+        elif roll < 0.055:
+            value = dice.choice([b"\xff\x00 junk", json.dumps({"id": f"e{number}", "pool": pool}).encode()])
+        else:
+            value = json.dumps({"id": f"e{number}", "pool": pool} | next(streams[pool])).encode()
+            recent.append((pool, value))
+        yield (None if dice.random() < 0.2 else pool.encode()), value
+
+
+def _events(dice):
+    yield from map(_host, HOSTS)
+    for n, volume in enumerate(VOLUMES):
+        place = {"storage_pool": "*"} if n % 4 else {"size": "10Gi"}
+        access = ("many", "single_host", "single_instance")[n % 3]
+        yield {"type": "volume.put", "volume": {"id": volume, "access": access, **place}}
+    live = []
+    names = (f"i{n}" for n in itertools.count())
+    while True:
+        roll = dice.random()
+        if len(live) > LIVE_UNITS:
+            yield {"type": "release", "instances": live.pop(dice.randrange(len(live) // 2))}
+        elif roll < 0.6 or not live:
+            units = [_unit(dice, names) for _ in range(2 if roll < 0.03 else 1)]
+            live += [[instance["id"] for instance in unit["instances"]] for unit in units]
+            if len(units) > 1:
+                yield {"type": "reserve.gang", "units": units}
+            else:
+                yield {"type": "reserve", "wait": dice.random() < 0.3, "preempt": dice.random() < 0.05, **units[0]}
+        elif roll < 0.88:
+            yield {"type": dice.choice(["start", "start", "stop"]), "instances": dice.choice(live)}
+        elif roll < 0.92:
+            yield {"type": "resize", "instance": dice.choice(live)[0], "resources": {"cpu": dice.randint(1, 6)}}
+        elif roll < 0.95:
+            yield {"type": "prioritize", "instances": [_instance(dice, "probe")]}
+        else:
+            yield from _host_trouble(dice, dice.choice(HOSTS), dice.choice(live))
+
+
+def _host(name):
+    n = HOSTS.index(name)
+    host = {
+        "id": name,
+        "resources": {"cpu": 12, "memory": "48Gi", "storage": "15Gi"},
+        "labels": {"disk": "ssd" if n % 2 else "hdd"},
+        "gpus": [{"id": f"gpu-{device}", "model": "a"} for device in range(n % 3)],
+        "cordoned": False,
+    }
+    return {"type": "host.put", "host": host}
+
+
+def _host_trouble(dice, host, unit):
+    match dice.randrange(8):
+        case 0:
+            yield {"type": "host.remove", "host": host}
+            yield _host(host)
+        case 1:
+            yield {"type": "host.update", "host": {"id": host, "cordoned": True}}
+        case 2 | 3:
+            yield {"type": "reject", "host": host, "instances": unit}
+        case 4:
+            yield {"type": "host.report", "host": host, "metrics": {"cpu_percent()": dice.randrange(100)}}
+        case _:
+            yield _host(host)
+
+
+def _unit(dice, names):
+    unit = {
+        "instances": [_instance(dice, next(names)) for _ in range(dice.choice([1, 1, 1, 2]))],
+        "move": dice.choice(["never", "on_failure", "on_cordon"]),
+        "priority": dice.randrange(3),
+        "preemptible": dice.random() < 0.3,
+        "rank": [dice.choice(["spread", "pack", "random", "fragmentation"])],
+    }
+    if dice.random() < 0.2:
+        unit["ttl"] = dice.randint(1, 5)
+    if dice.random() < 0.3:
+        unit["constraints"] = [{"kind": "label", "key": "disk", "values": ["ssd"], "soft": dice.random() < 0.5}]
+    elif dice.random() < 0.2:
+        unit["instances"][0]["labels"] = {"app": "db"}
+        unit["constraints"] = [{"kind": "anti_affinity", "key": "app", "values": ["db"]}]
+    return unit
+
+
+def _instance(dice, name):
+    instance = {"id": name, "resources": {"cpu": f"{dice.randint(1, 8) * 500}m", "memory": f"{dice.randint(1, 12)}Gi"}}
+    if dice.random() < 0.4:
+        instance["ports"] = [dice.choice(["80:80", "443:443", "10.0.0.1:80:80", "10.0.0.2:80:80", "53:53/udp", "8080"])]
+    if dice.random() < 0.2:
+        instance["volumes"] = [dice.choice(VOLUMES)]
+    if dice.random() < 0.2:
+        instance["gpus"] = [{"share": dice.choice([1, 1, 0.5, 0.3])}]
+    return instance
