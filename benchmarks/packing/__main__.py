@@ -1,0 +1,55 @@
+"""Replay Alibaba's GPU trace through the engine, under BestFit, FGD and the fragmentation rank key."""
+
+import argparse
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from pathlib import Path
+
+from benchmarks.packing import report
+from benchmarks.packing.replay import POLICIES, Run, replay
+from benchmarks.packing.workloads import PUBLISHED, UNSEEN, workload
+
+FIRST_SEED = 42
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.packing", description=__doc__)
+    parser.add_argument("--traces", type=Path, required=True, help="the folder with the openb_*.csv files")
+    parser.add_argument("--lists", nargs="+", choices=[*PUBLISHED, *UNSEEN], default=PUBLISHED)
+    parser.add_argument("--unseen", dest="lists", action="store_const", const=UNSEEN, help="run the derived lists")
+    parser.add_argument("--policies", nargs="+", choices=POLICIES, default=POLICIES)
+    parser.add_argument("--seeds", type=int, default=10, help="runs of each list and policy (default 10)")
+    parser.add_argument("--jobs", type=int, default=1, help="processes (default 1)")
+    parser.add_argument("--chart", type=Path, help="draw allocation against demand in this SVG file")
+    args = parser.parse_args()
+    if args.seeds < 1 or args.jobs < 1:
+        parser.error("--seeds and --jobs must be at least 1")
+    try:
+        for name in args.lists:
+            workload(args.traces, name, FIRST_SEED)
+    except OSError as error:
+        parser.error(f"cannot read {error.filename}: {error.strerror}; docs/packing.md says where to get the trace")
+
+    jobs = list(product([args.traces], args.lists, args.policies, range(FIRST_SEED, FIRST_SEED + args.seeds)))
+    results: report.Results = {}
+    with ProcessPoolExecutor(args.jobs) as processes:
+        for (_, name, policy, seed), run in zip(jobs, processes.map(_run, jobs), strict=True):
+            print(f"{name}, {policy}, seed {seed}: {run.allocated[100]:.2f}", file=sys.stderr)
+            results.setdefault((name, policy), []).append(run)
+
+    print("GPU allocated, in percent of the fleet, by arrived demand\n")
+    print(report.allocation(results))
+    print("\nRequests refused by 100% demand (and the median demand at the first refusal), by size\n")
+    print(report.refusals(results))
+    if args.chart:
+        report.chart(results, args.chart)
+
+
+def _run(job: tuple[Path, str, str, int]) -> Run:
+    traces, name, policy, seed = job
+    return replay(workload(traces, name, seed), policy)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""The published BestFit and FGD policies.
+
+Each stands in for the pool's mix, so it goes through the same filters, tie order and device assignment as the key.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from allocator.engine.fragmentation import Mix
+from benchmarks.packing.workloads import Pod
+
+
+class BestFit(Mix):
+    def stranded(self, fleet, demand, rows):
+        cpu = fleet.free("cpu")[rows] - dict(demand.resources).get("cpu", 0)
+        gpu = fleet.devices.free[rows].sum(axis=1) - sum(ask.count * ask.share for ask in demand.gpus)
+        return -(100 * (1 - 0.5 * cpu / 128_000 - 0.5 * gpu / 8000)).astype(np.int64)
+
+    def device_order(self, fleet, demand, row):
+        return None
+
+
+class Fgd(Mix):
+    """Fragmentation gradient descent. It is given the whole pod list before the first pod arrives."""
+
+    def __init__(self, pods: list[Pod]):
+        super().__init__()
+        shapes, covered = [], 0
+        for shape, count in Counter(pod._replace(memory_mib=0) for pod in pods).most_common():
+            if covered < 0.95 * len(pods):
+                shapes.append((shape, count))
+                covered += count
+        self._shapes = [shape for shape, _ in shapes]
+        self._frequency = np.array([count / covered for _, count in shapes])
+        self._cpu = np.array([shape.cpu_milli for shape in self._shapes])
+        self._gpus = np.array([shape.gpus for shape in self._shapes])
+        self._shares, self._share_of = np.unique([shape.share for shape in self._shapes], return_inverse=True)
+        self._suits = None  # by host and shape: whether the model will do
+        self._known = {}  # by demand: what each host had free when last scored, and its score and device then
+
+    def stranded(self, fleet, demand, rows):
+        if demand not in self._known:
+            self._known[demand] = np.full((4, fleet.size), -1)
+        cpu, gpu, scores, devices = self._known[demand]
+        # Nothing is released, so a host with as much free as before has not changed.
+        cpu_now, gpu_now = fleet.free("cpu"), fleet.devices.free.sum(axis=1)
+        stale = rows[((cpu != cpu_now) | (gpu != gpu_now))[rows]]
+        if len(stale):
+            cpu[stale], gpu[stale] = cpu_now[stale], gpu_now[stale]
+            scores[stale], devices[stale] = self._best(fleet, demand, stale)
+        return -scores[rows]
+
+    def device_order(self, fleet, demand, row):
+        if not demand.gpus or demand.gpus[0].share == 1000:
+            return None
+        return self._best(fleet, demand, np.array([row]))[1].tolist()
+
+    def _best(self, fleet, demand, rows):
+        """Each host's highest score, and the device that gives it to a fraction."""
+        free, cpu = fleet.devices.free[rows], fleet.free("cpu")[rows]
+        suits = self._suitable(fleet)[rows]
+        before = self._fragmentation(free, cpu, suits)
+        cpu = cpu - dict(demand.resources).get("cpu", 0)
+        count, share = (demand.gpus[0].count, demand.gpus[0].share) if demand.gpus else (0, 1000)
+
+        if share == 1000:
+            idle = free == 1000
+            host, device = np.arange(len(rows)), 0
+            left = np.where(idle & (idle.cumsum(axis=1) <= count), 0, free)
+        else:
+            repeats = np.tril(free[:, :, None] == free[:, None, :], -1).any(axis=2)
+            host, device = np.nonzero((free >= share) & ~repeats)
+            left = free[host]
+            left[np.arange(len(host)), device] -= share
+        rise = self._fragmentation(left, cpu[host], suits[host]) - before[host]
+        scores = np.full(free.shape, -1)
+        scores[host, device] = 100 / (1 + np.exp(rise.round(6) / 1000))
+        return scores.max(axis=1), scores.argmax(axis=1)
+
+    def _fragmentation(self, free, cpu, suits):
+        fits = free.T[:, :, None] >= self._shares
+        too_small = (free.T[:, :, None] * ~fits).sum(axis=0)[:, self._share_of]
+        runs = suits & (cpu[:, None] >= self._cpu) & (fits.sum(axis=0)[:, self._share_of] >= self._gpus)
+        return (np.where(runs, too_small, free.sum(axis=1)[:, None]) * self._frequency).sum(axis=1)
+
+    def _suitable(self, fleet):
+        if self._suits is None:
+            codes, model = fleet.devices.codes, fleet.devices.model[:, 0]
+            self._suits = np.transpose(
+                [
+                    np.isin(model, [codes[name] for name in shape.models or codes if name in codes]) & (shape.gpus > 0)
+                    for shape in self._shapes
+                ]
+            )
+        return self._suits
