@@ -1,7 +1,7 @@
 """Arrays with one item a row, and the sparse index that most of them are made from."""
 
 from collections.abc import Hashable, Iterable, KeysView, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ _NO_ROWS: Mapping[int, int] = {}
 def grown(array: Array, size: int, fill: int = 0) -> Array:
     larger = np.full_like(array, fill, shape=(size, *array.shape[1:]))
     larger[: len(array)] = array
-    return larger
+    return cast(Array, larger)
 
 
 def next_size(size: int) -> int:

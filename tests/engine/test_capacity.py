@@ -21,7 +21,9 @@ def test_forced_totals_never_wrap_round(pool):
 def test_volumes_that_overfill_a_host_never_wrap_round(pool):
     pool.host("a", resources={"storage": "4Pi"})
     for number in range(6):
-        assert pool.send("volume.put", volume={"id": f"v{number}", "host": "a", "size": "4Pi"}).get("reason") != "internal"
+        assert (
+            pool.send("volume.put", volume={"id": f"v{number}", "host": "a", "size": "4Pi"}).get("reason") != "internal"
+        )
         assert pool.reserve("x", {"resources": {"storage": 1}})["rejected"] == {"resources.storage": 1}
     restored = Pool("default")
     for chunk in pool.pool.snapshot():

@@ -74,7 +74,7 @@ def residents(ask: Ask) -> Rule:
         if keys := [(mark, topology) for mark in marks if (mark, topology) in company.bars]:
             barred.append(_domains_of(ask, topology, company.bars.any(keys)))
             watch += [*keys, signals.LAYOUT] if topology else keys
-            personal = personal or any([mark[0] == "id" for mark, _ in keys])
+            personal = personal or any(mark[0] == "id" for mark, _ in keys)
 
     def why(row: int) -> str:
         names: set[str] = set()
@@ -113,7 +113,8 @@ class _Selection:
         if constraint.topology is None:
             return counts
         domains = ask.fleet.label_codes(constraint.topology)[0] + np.intp(1)
-        return np.bincount(domains, counts).astype(np.int64)[domains]
+        totals: Column = np.bincount(domains, counts).astype(np.int64)[domains]
+        return totals
 
     def in_a_domain(self) -> Mask:
         topology = self._constraint.topology

@@ -1,0 +1,12 @@
+"""The `allocator` command, but a reserve is answered without being decided: the ceiling that the services set."""
+
+import sys
+
+COMMAND = [sys.executable, "-m", __spec__.name]
+
+if __name__ == "__main__":
+    from allocator.cli.main import main
+    from allocator.engine.events import HANDLERS
+
+    HANDLERS["reserve"] = lambda draft, request: ("Applied", {})
+    main()
