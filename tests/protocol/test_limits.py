@@ -101,7 +101,8 @@ def assert_names(limit, reply):
 
 
 def test_every_limit_on_events_is_tried():
-    assert {name for name in vars(limits) if name.startswith("MAX_")} == {*SIZED, *FAR_PAST, "MAX_REPLY_BYTES"}
+    on_the_engine = {"MAX_REPLY_BYTES", "MAX_BULKY_REPLY_BYTES", "MAX_GPU_SEARCH_STEPS"}
+    assert {name for name in vars(limits) if name.startswith("MAX_")} - on_the_engine == {*SIZED, *FAR_PAST}
 
 
 @pytest.mark.parametrize("limit", SIZED)

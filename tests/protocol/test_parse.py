@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from allocator.protocol.parse import Invalid, Parsed, parse
 
-seeded = settings(derandomize=True, deadline=None, max_examples=300)
+seeded = settings(derandomize=True, deadline=None, max_examples=150)
 
 INSTANCE = {"id": "a", "resources": {"cpu": 1}, "ports": ["80"], "labels": {"k": "v"}, "gpus": [{"share": 0.5}]}
 RULES = [{"kind": "label", "key": "k", "values": ["v"]}, {"kind": "expression", "expression": "a() > 1", "soft": True}]

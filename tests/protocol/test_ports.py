@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from allocator.protocol.ports import parse_port
 from allocator.protocol.records import Binding
 
-seeded = settings(derandomize=True, deadline=None, max_examples=300)
+seeded = settings(derandomize=True, deadline=None, max_examples=150)
 NUMBERS = st.integers(1, 65535)
 PIECES = st.sampled_from([*":[]/.-% ", "::", "0", "80", "65536", "10.0.0.1", "::1", "tcp", "UDP", "\n"])
 

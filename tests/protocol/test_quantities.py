@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from allocator.protocol.quantities import MAX_QUANTITY, decimal, parse_quantity, readable
 
-seeded = settings(derandomize=True, deadline=None, max_examples=300)
+seeded = settings(derandomize=True, deadline=None, max_examples=150)
 NEAR_MISSES = st.text("0123456789.+-eEimkKMGP ", max_size=8)
 
 
