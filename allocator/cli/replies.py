@@ -1,6 +1,8 @@
 """Printing replies: JSON Lines for programs, short lines for people."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -12,7 +14,7 @@ from allocator.cli.terminal import for_people, print_json_lines, print_lines, sa
 Json = dict[str, Any]
 
 MOST_LISTED = 10
-REQUEST_WIDTH = 12
+VERDICT_WIDTH = 10
 COLOURS = {"failed": "red", "invalid": "red", "waiting": "yellow"}
 
 
@@ -47,7 +49,8 @@ class Printer:
                 self._invalid += 1
                 self._first_fault = self._first_fault or f"line {number}: {fault}"
         if for_people():
-            print_lines(line for number, reply in replies for line in describe(msgspec.json.decode(reply), number))
+            width = shutil.get_terminal_size().columns
+            print_lines(describe(msgspec.json.decode(reply), number, width) for number, reply in replies)
         else:
             print_json_lines(reply for _, reply in replies)
 
@@ -56,24 +59,32 @@ class Printer:
             tell(f"1 event was invalid, on {self._first_fault}")
         elif self._invalid:
             tell(f"{self._invalid:,} events were invalid, the first on {self._first_fault}")
+        if self._first_fault.partition(": ")[2].startswith("not valid JSON"):
+            tell("Each line must be one whole JSON event, in UTF-8. `jq -c '.[]'` writes an array's events that way.")
         sys.exit(1 if self._invalid else 0)
 
 
-def describe(reply: Json, line_number: int) -> Iterator[str]:
-    """A line for the answer, and an indented one for each detail and side effect."""
+def describe(reply: Json, line_number: int, width: int) -> str:
+    """The verdict in a column of its own. Beside it stand the answer, and a line for each detail and side effect."""
     if "type" in reply:
         request, (verdict, text) = reply["request"], _native(reply)
     else:
         request, (verdict, text) = next(iter(reply.get("previousIds") or []), None), _rancher(reply)
-    if verdict == "invalid":
-        text = f"line {line_number}: {text}"
-    name = request or "-"
-    if reply.get("pool") not in (None, "default"):
+    name = request or ""
+    if name and reply.get("pool") not in (None, "default"):
         name = f"{reply['pool']}/{name}"
-    styled = click.style(verdict, fg=COLOURS.get(verdict, "green"))
-    yield f"{safe(name):<{REQUEST_WIDTH}} {styled} {safe(text)}".rstrip()
-    for detail in _details(reply):
-        yield f"{'':<{REQUEST_WIDTH}}   {safe(detail)}"
+    if verdict == "invalid":
+        name = f"{name} on line {line_number}" if name else f"line {line_number}"
+    paragraphs = [f"{name}: {text}" if text else name, *_details(reply)]
+    lines = [line for paragraph in paragraphs for line in _wrapped(safe(paragraph), width - VERDICT_WIDTH)]
+    styled = click.style(f"{verdict:<{VERDICT_WIDTH - 1}}", fg=COLOURS.get(verdict, "green"))
+    return f"{styled} " + f"\n{'':<{VERDICT_WIDTH}}".join(lines)
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if len(text) <= width:
+        return [text]
+    return textwrap.wrap(text, max(width, 20), break_long_words=False, break_on_hyphens=False)  # ids stay whole
 
 
 def port_text(port: Json) -> str:
@@ -91,10 +102,8 @@ def _native(reply: Json) -> tuple[str, str]:
             return "ranked", _listed(reply["hosts"]) or "no host"
         case "Released":
             return "released", _listed(reply["instances"]) or "nothing"
-        case "Waiting":
-            return "waiting", _cause(reply)
-        case "FailedToAllocate":
-            return "failed", _cause(reply)
+        case "Waiting" | "FailedToAllocate" as kind:
+            return "waiting" if kind == "Waiting" else "failed", f"({reply['reason']}) {reply['message']}"
         case "InvalidEvent":
             return "invalid", reply["message"]
         case other:
@@ -114,11 +123,6 @@ def _rancher(reply: Json) -> tuple[str, str]:
         for port in instance["allocatedIPs"]
     ]
     return "applied", _listed(ports)
-
-
-def _cause(reply: Json) -> str:
-    unit = f", unit {reply['unit']}" if reply.get("unit") is not None else ""
-    return f"({reply['reason']}{unit}) {reply['message']}"
 
 
 def _unit(unit: Json) -> str:

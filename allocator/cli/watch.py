@@ -11,7 +11,7 @@ import msgspec
 
 from allocator.cli.lines import file_size
 from allocator.cli.options import pool_option, service_options, timeout_option
-from allocator.cli.replies import port_text
+from allocator.cli.replies import VERDICT_WIDTH, port_text
 from allocator.cli.terminal import Failure, Progress, for_people, print_json_lines, print_lines, safe
 from allocator.client import CaughtUp, Change, Current, Gone, Reservation, Settings, watching
 from allocator.engine.journal import JournalError, read_entry
@@ -96,9 +96,9 @@ def _as_json(change: Change) -> dict[str, Any]:
 def _as_text(change: Change) -> str:
     match change:
         case Current(reservation):
-            return f"{reservation.id:<12} {reservation.state}{_holdings(reservation)}"
+            return f"{reservation.state:<{VERDICT_WIDTH}}{reservation.id}{_holdings(reservation)}"
         case Gone(last, reason, to):
-            return f"{last.id:<12} {reason}" + (f" to {to}" if to else "")
+            return f"{reason:<{VERDICT_WIDTH}}{last.id}" + (f" to {to}" if to else "")
         case CaughtUp():
             return "-- caught up --"
 

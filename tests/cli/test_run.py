@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import sys
 from codecs import BOM_UTF8
@@ -79,11 +80,11 @@ def test_the_journal_never_replaces_the_events(file):
 def test_a_terminal_gets_readable_lines_with_users_text_as_text(file):
     sly = "\x1b[2J\nforged\u202e"
     file.write_text(jsonl(HOST, WEB, {"id": sly, "type": "host.remove", "host": sly}, {"id": "é", "type": "tock"}))
-    code, shown = on_terminal([*ALLOCATOR, "run", file])
+    code, shown = on_terminal([*ALLOCATOR, "run", file], env=os.environ | {"COLUMNS": "500"})
     lines = [line for line in map(click.unstyle, shown.split("\n")) if line]
-    assert lines[:2] == ["h            applied", "w            reserved web (0.0.0.0:80->8080/tcp) on ash"]
-    assert lines[2].startswith(r"\x1b[2J\nforged\u202e failed (not_found)")
-    assert lines[3].startswith("é            invalid line 4: type: 'tock' is unknown")
+    assert lines[:2] == ["applied   h", "reserved  w: web (0.0.0.0:80->8080/tcp) on ash"]
+    assert lines[2].startswith(r"failed    \x1b[2J\nforged\u202e: (not_found)")
+    assert lines[3].startswith("invalid   é on line 4: type: 'tock' is unknown")
     assert (code, len(lines)) == (1, 5)
     assert "\x1b[2J" not in shown
     assert "\u202e" not in shown
@@ -92,25 +93,34 @@ def test_a_terminal_gets_readable_lines_with_users_text_as_text(file):
 @pytest.mark.parametrize(
     ("reply", "lines"),
     [
-        ({"type": "Prioritized", "hosts": list("abcdefghijkl")}, ["ranked a, b, c, d, e, f, g, h, i, j and 2 more"]),
-        ({"type": "Waiting", "reason": "quota", "message": "Over."}, ["waiting (quota) Over."]),
+        (
+            {"type": "Prioritized", "hosts": list("abcdefghijkl")},
+            ["ranked    e: a, b, c, d, e, f, g, h, i, j and 2", "          more"],
+        ),
+        ({"type": "Waiting", "pool": "eu", "reason": "quota", "message": "Over."}, ["waiting   eu/e: (quota) Over."]),
         (
             {"type": "GangReserved", "units": [{"host": "a", "instances": [{"id": "x"}], "relaxed": ["policy.0"]}]},
-            ["reserved a gang of 1", "x on a, relaxing policy.0"],
+            ["reserved  e: a gang of 1", "          x on a, relaxing policy.0"],
         ),
         (
             {"type": "Applied", "moved": [{"instance": "x", "from": "a", "to": "b", "problem": "gone"}], "lost": ["y"]},
-            ["applied", "moved x from a to b (gone)", "lost y"],
+            ["applied   e", "          moved x from a to b (gone)", "          lost y"],
         ),
-        ({"previousIds": ["e"], "data": {"prioritizedCandidates": []}}, ["ranked no host"]),
+        ({"type": "InvalidEvent", "request": None, "message": "Junk."}, ["invalid   line 1: Junk."]),
+        ({"previousIds": ["e"], "data": {"prioritizedCandidates": []}}, ["ranked    e: no host"]),
         (
             {"previousIds": ["e"], "transitioning": "error", "transitioningMessage": "no_host: Full."},
-            ["failed (no_host) Full."],
+            ["failed    e: (no_host) Full."],
         ),
     ],
 )
 def test_replies_in_words(reply, lines):
-    assert [click.unstyle(line)[1:].strip() for line in describe({"request": "e", **reply}, 1)] == lines
+    assert click.unstyle(describe({"request": "e", **reply}, 1, width=50)).split("\n") == lines
+
+
+def test_a_file_that_is_not_json_lines_is_told_what_is_wanted(file):
+    assert "one whole JSON event" in run(file, json.dumps([HOST, WEB], indent=2).encode()).stderr
+    assert "one whole JSON event" not in run(file, jsonl({"id": "a"}).encode()).stderr
 
 
 def test_progress_goes_to_the_terminal_and_is_erased_and_the_replies_stay_clean(file, tmp_path):

@@ -50,11 +50,11 @@ def test_a_terminal_gets_readable_lines(journal):
     assert "\x1b[2J" not in shown
     assert [line for line in click.unstyle(shown).splitlines() if line] == [
         "-- caught up --",
-        r"x\x1b[2J     reserved on a, placement 3",
-        r"x\x1b[2J     moved to b",
-        "job          reserved on a, placement 5",
-        "job          released",
-        "web          reserved on a, placement 7, cpu 0.5, GPU g0 x 0.25",
+        r"reserved  x\x1b[2J on a, placement 3",
+        r"moved     x\x1b[2J to b",
+        "reserved  job on a, placement 5",
+        "released  job",
+        "reserved  web on a, placement 7, cpu 0.5, GPU g0 x 0.25",
     ]
 
 
