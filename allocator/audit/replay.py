@@ -1,0 +1,162 @@
+"""Checks each pool's hash chain, and decides its events again.
+
+Deciding an event writes its entry anew, with the sequence number, link and hash that it must have. A line that equals
+that entry is therefore right in every way, and only a line that does not is taken apart.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import Literal
+
+from msgspec import Struct, field
+
+from allocator import __version__
+from allocator.audit.deciding import Difference, Undecidable, differences, event_of
+from allocator.audit.moments import no_entries, time_text
+from allocator.audit.source import Journal, Unanswerable, peek
+from allocator.engine.journal import NO_HASH, Entry, JournalError, read_entry
+from allocator.engine.pool import Pool
+from allocator.protocol.plugins import MissingPlugin
+
+Kind = Literal["unreadable", "edited", "out_of_order", "unlinked", "differs", "missing_plugin", "head_not_found"]
+
+
+class Problem(Struct):
+    kind: Kind
+    message: str
+    place: str | None = None
+    pool: str | None = None
+    seq: int | None = None
+    event: str | None = None
+    differences: list[Difference] = []
+
+
+class Chain(Struct):
+    """A pool's entries, as far as they are sound."""
+
+    pool: str
+    entries: int = 0
+    equal: int = 0  # how many, from the first, were decided again with the same result
+    head: str = NO_HASH
+    time: str | None = None  # of the head
+    engines: Counter[str] = field(default_factory=Counter)  # entries, by the version that wrote them
+
+
+class KeptHead(Struct):
+    hash: str
+    pool: str
+    seq: int
+
+
+class Report(Struct):
+    ok: bool
+    engine: str
+    entries: int
+    pools: list[Chain]
+    kept_heads: list[KeptHead]
+    problems: list[Problem]
+
+
+class _Broken(Exception):
+    """The chain ends here: nothing that follows can be trusted."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+def replay(journal: Journal, pool: str | None = None, heads: Collection[str] = ()) -> Report:
+    """`heads` are hashes that were kept elsewhere. Each must be that of an entry."""
+    auditors: dict[str, _Auditor] = {}
+    problems: list[Problem] = []
+    kept: dict[str, KeptHead] = {}
+    try:
+        for line in journal.lines(pool):
+            entry = peek(line)
+            auditor = auditors.get(entry.pool) or auditors.setdefault(entry.pool, _Auditor(entry.pool, journal))
+            if problem := auditor.check(line, entry):
+                problems.append(problem)
+            if entry.hash in heads:
+                kept[entry.hash] = KeptHead(entry.hash, entry.pool, entry.seq)
+    except JournalError as error:
+        problems.append(Problem("unreadable", str(error), journal.place))
+    except _Broken as broken:
+        problems.append(broken.problem)
+    except Unanswerable:
+        if not heads:
+            raise
+        problems += map(_not_found, heads)
+    else:
+        problems += [_not_found(head) for head in heads if head not in kept]
+    if not auditors and not problems:
+        raise no_entries(journal, pool)
+    chains = [auditor.result() for _, auditor in sorted(auditors.items()) if auditor.chain.entries]
+    return Report(not problems, __version__, sum(c.entries for c in chains), chains, list(kept.values()), problems)
+
+
+def _not_found(head: str) -> Problem:
+    cause = "the journal was cut off or rewritten, or the hash is another journal's"
+    return Problem("head_not_found", f"no entry has the kept hash {head}: {cause}")
+
+
+class _Auditor:
+    """Follows one pool. After a decision that cannot be repeated its state is no guide, so only links are checked."""
+
+    def __init__(self, name: str, journal: Journal) -> None:
+        self.chain = Chain(name)
+        self._journal = journal
+        self._pool: Pool | None = Pool(name)
+        self._time = 0
+
+    def result(self) -> Chain:
+        self.chain.time = time_text(self._time)
+        return self.chain
+
+    def check(self, line: bytes, entry: Entry) -> Problem | None:
+        chain, problem = self.chain, None
+        if self._pool is None:
+            self._check_link(line, entry)
+        elif problem := self._decide(self._pool, line, entry):
+            self._pool = None
+        else:
+            chain.equal += 1
+        chain.entries, chain.head, self._time = entry.seq, entry.hash, entry.time
+        chain.engines[entry.engine] += 1
+        return problem
+
+    def _decide(self, pool: Pool, line: bytes, entry: Entry) -> Problem | None:
+        try:
+            again = pool.decide(event_of(entry), entry.time, entry.source).entry
+        except (MissingPlugin, Undecidable) as error:
+            self._check_link(line, entry)
+            kind: Kind = "missing_plugin" if isinstance(error, MissingPlugin) else "differs"
+            return self._problem(kind, entry, f"cannot be decided again: {error}")
+        if again == line:
+            return None
+        self._check_link(line, entry)
+        if again is None:
+            return self._problem("differs", entry, "repeats the id of an earlier event, and a retry makes no entry")
+        if found := differences(entry, peek(again)):
+            return self._problem("differs", entry, "is not what deciding its event again gives", found)
+        if entry.engine == __version__:
+            return self._problem("differs", entry, "has fields or spacing that this engine does not write")
+        pool.hash = entry.hash
+        return None
+
+    def _check_link(self, line: bytes, entry: Entry) -> None:
+        due = self.chain.entries + 1
+        try:
+            read_entry(line)
+        except JournalError as error:
+            raise _Broken(Problem("edited", str(error), self._journal.place, entry.pool, entry.seq, entry.id)) from None
+        if entry.seq != due:
+            cause = f"entry {due} was dropped or moved" if entry.seq > due else "it is repeated, or was moved"
+            raise _Broken(self._problem("out_of_order", entry, f"stands where entry {due} should: {cause}"))
+        if entry.prev != self.chain.head:
+            cause = "one of the two was edited and given a new hash, or comes from another journal"
+            raise _Broken(self._problem("unlinked", entry, f"does not follow from the entry before it: {cause}"))
+
+    def _problem(self, kind: Kind, entry: Entry, what: str, found: list[Difference] | None = None) -> Problem:
+        message = f"entry {entry.seq} of pool {entry.pool} {what}"
+        if kind == "differs" and entry.engine != __version__:
+            message += f"; engine {entry.engine} wrote it, and this is {__version__}, so replay it with that version"
+        return Problem(kind, message, self._journal.place, entry.pool, entry.seq, entry.id, found or [])

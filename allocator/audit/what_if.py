@@ -1,0 +1,176 @@
+"""The same traffic under another policy, beside what was recorded."""
+
+from collections import Counter
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from allocator.audit.deciding import Undecidable, event_of
+from allocator.audit.moments import Stamp, no_entries
+from allocator.audit.source import Journal, Unanswerable, peek
+from allocator.engine.journal import Entry
+from allocator.engine.pool import Outcome, Pool
+from allocator.engine.state import State
+from allocator.protocol.parse import Invalid, Parsed, parse
+from allocator.protocol.plugins import MissingPlugin
+from allocator.protocol.records import Instance, Policy
+
+Turn = Literal["placed_elsewhere", "newly_refused", "newly_granted"]
+
+_GRANTED = ("Reserved", "GangReserved")
+_NO_PLACEMENT = 0
+
+
+class Totals(Struct):
+    granted: int = 0  # these three count replies to `reserve` and `reserve.gang`
+    waiting: int = 0
+    failed: int = 0
+    relaxed_rules: int = 0
+    most_hosts_used: int = 0
+    hosts_used: int = 0  # these three are as of the end
+    instances_held: int = 0
+    units_queued: int = 0
+
+
+class Example(Struct):
+    at: Stamp
+    change: Turn
+    recorded: dict[str, Any]
+    what_if: dict[str, Any]
+
+
+class Comparison(Struct):
+    pool: str
+    entries: int
+    policies_replaced: int
+    recorded: Totals
+    what_if: Totals
+    changed: dict[Turn, int]
+    examples: list[Example]
+
+
+def read_policy(text: bytes) -> Policy:
+    """A policy as `policy.put` takes it, or a whole such event. Raises ValueError."""
+    document = msgspec.json.decode(text)
+    body = document.get("policy", document) if isinstance(document, dict) else document
+    event = parse(msgspec.json.encode({"id": "what-if", "type": "policy.put", "policy": body}))
+    if isinstance(event, Invalid):
+        raise ValueError(event.message)
+    pool = Pool(event.pool)
+    pool.decide(event, None)
+    return pool.state.policy
+
+
+def what_if(journal: Journal, pool: str | None, policy: Policy, limit: int | None) -> list[Comparison]:
+    """`policy` holds from the first entry, in place of every recorded one. `limit` is per kind of change."""
+    trials: dict[str, _Trial] = {}
+    for line in journal.lines(pool):
+        entry = peek(line)
+        if entry.pool not in trials:
+            trials[entry.pool] = _Trial(entry.pool, policy, limit)
+        try:
+            trials[entry.pool].take(line, entry)
+        except (MissingPlugin, Undecidable) as error:
+            raise Unanswerable(f"entry {entry.seq} of pool {entry.pool} cannot be decided again: {error}") from None
+    if not trials:
+        raise no_entries(journal, pool)
+    return [trial.result() for _, trial in sorted(trials.items())]
+
+
+class _World:
+    def __init__(self, name: str) -> None:
+        self.pool = Pool(name)
+        self.totals = Totals()
+
+    def count(self, outcome: Outcome, reserving: bool) -> None:
+        totals = self.totals
+        if reserving:
+            totals.granted += outcome.kind in _GRANTED
+            totals.waiting += outcome.kind == "Waiting"
+            totals.failed += outcome.kind == "FailedToAllocate"
+            totals.relaxed_rules += outcome.relaxed
+        if outcome.steps:
+            totals.hosts_used = int(np.count_nonzero(self.pool.state.fleet.count))
+            totals.most_hosts_used = max(totals.most_hosts_used, totals.hosts_used)
+
+    def result(self) -> Totals:
+        self.totals.instances_held = int(self.pool.state.fleet.count.sum())
+        self.totals.units_queued = self.pool.waiting
+        return self.totals
+
+
+class _Trial:
+    def __init__(self, name: str, policy: Policy, limit: int | None) -> None:
+        self._real, self._other = _World(name), _World(name)
+        self._other.pool.state.apply(policy)
+        self._limit = limit
+        self._policies = 0
+        self._changed: Counter[Turn] = Counter({"placed_elsewhere": 0, "newly_refused": 0, "newly_granted": 0})
+        self._examples: list[Example] = []
+
+    def take(self, line: bytes, entry: Entry) -> None:
+        if entry.type == "policy.put":
+            self._policies += 1
+            event = _parsed({"id": entry.id, "type": "tick"})
+        else:
+            event = _readdressed(event_of(entry), self._real.pool.state, self._other.pool.state)
+        was = self._real.pool.fold(line)
+        would_be = self._other.pool.decide(event, entry.time)
+        reserving = entry.type in ("reserve", "reserve.gang")
+        self._real.count(was, reserving)
+        self._other.count(would_be, reserving)
+        if reserving and would_be.entry is not None:
+            self._compare(entry, peek(would_be.entry))
+
+    def result(self) -> Comparison:
+        pool, totals = self._real.pool, (self._real.result(), self._other.result())
+        return Comparison(pool.name, pool.seq, self._policies, *totals, dict(self._changed), self._examples)
+
+    def _compare(self, entry: Entry, other: Entry) -> None:
+        if entry.reply == other.reply:
+            return
+        recorded, imagined = msgspec.json.decode(entry.reply), msgspec.json.decode(other.reply)
+        had, has = _hosts(recorded), _hosts(imagined)
+        if had != has:
+            turn: Turn = "placed_elsewhere" if had and has else "newly_refused" if had else "newly_granted"
+            self._changed[turn] += 1
+            if self._limit is None or self._changed[turn] <= self._limit:
+                self._examples.append(Example(Stamp.of(entry), turn, recorded, imagined))
+
+
+def _hosts(reply: dict[str, Any]) -> list[str]:
+    return [unit["host"] for unit in reply.get("units", [reply])] if reply["type"] in _GRANTED else []
+
+
+def _readdressed(event: Parsed, real: State, other: State) -> Parsed:
+    """An event names the host and placement that an instance really had. Make it mean the same in the other world."""
+    document = event.document
+    if event.type == "reserve" and "host" in document:
+        held, there = real.instances.get(event.body.ids[0]), other.instances.get(event.body.ids[0])
+        if held and there and held.host == document["host"] and there.host not in (None, held.host):
+            return _parsed(document | {"host": there.host})
+    elif event.type in ("start", "stop", "release", "reject") and ("host" in document or "placements" in document):
+        passed_over = [
+            id
+            for id in document["instances"]
+            if _misses(document, id, real.instances.get(id))
+            or (event.type == "stop" and not (id in other.instances and other.instances[id].held))
+        ]
+        # A rejection is about its host, so it touches only what is there in the other world too.
+        host = {} if event.type == "reject" else {"host": None}
+        return _parsed(document | host | {"placements": dict.fromkeys(passed_over, _NO_PLACEMENT)})
+    return event
+
+
+def _misses(document: dict[str, Any], id: str, instance: Instance | None) -> bool:
+    host, placement = (instance.host, instance.placement) if instance else (None, None)
+    return bool(document.get("host", host) != host or document.get("placements", {}).get(id, placement) != placement)
+
+
+def _parsed(document: dict[str, Any]) -> Parsed:
+    event = parse(msgspec.json.encode(document))
+    if isinstance(event, Invalid):
+        raise Undecidable(event.message)
+    return event

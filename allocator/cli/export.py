@@ -1,0 +1,87 @@
+"""`allocator export`: a copy of the journal, byte for byte."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from allocator.audit.moments import no_entries, time_text
+from allocator.cli.auditing import counted, every_pool_option, journal_argument, opened, reply_text, show
+from allocator.cli.options import service_options
+from allocator.cli.terminal import for_people, print_lines, safe, tell
+from allocator.engine.journal import read_entry
+from allocator.services.settings import Settings
+
+
+@click.command()
+@journal_argument
+@every_pool_option
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="Save it here. OUT is replaced only once the copy is whole.  [default: standard output]",
+)
+@service_options
+def export(file: BinaryIO | None, pool: str | None, output: Path | None, settings: Settings) -> None:
+    """Save the live service's journal as JSON Lines, which replay can check with no services.
+
+    Given a JOURNAL file, it copies from that, which takes one pool out of several.
+    On a terminal, with no --output, it lists the entries.
+    """
+    with opened(file, settings) as journal, closing(journal.lines(pool)) as rest:
+        if (first := next(rest, None)) is None:
+            raise no_entries(journal, pool)
+        lines = chain([first], rest)
+        if output is None and for_people():
+            _list(lines)
+        elif output is None or str(output) == "-":
+            _copy(lines, sys.stdout.buffer)
+        else:
+            with _replacing(output) as out:
+                count = _copy(lines, out)
+            saved = f"Saved {counted(count, 'entry', 'entries')} in {output}"
+            show({"output": click.format_filename(output), "entries": count}, lambda _: [safe(saved)])
+
+
+def _copy(lines: Iterator[bytes], out: BinaryIO) -> int:
+    count = 0
+    for line in lines:
+        out.write(line + b"\n")
+        count += 1
+    out.flush()
+    return count
+
+
+def _list(lines: Iterator[bytes]) -> None:
+    for line in lines:
+        entry = read_entry(line)
+        print_lines([reply_text(f"{entry.seq:>6}  {time_text(entry.time):<24}  ", msgspec.json.decode(entry.reply))])
+    tell("To save the entries themselves, give --output or redirect this.")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """Part of a journal replays as well as the whole, so a copy that fails must leave nothing behind."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as device:
+            yield device
+        return
+    path = path.resolve()
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("xb") as out:
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            yield out
+            os.fsync(out.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

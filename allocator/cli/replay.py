@@ -1,0 +1,152 @@
+"""`allocator replay`: is the journal intact, and does every decision come out the same?"""
+
+import re
+import sys
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from allocator.audit import replay as replaying
+from allocator.audit.what_if import Comparison, read_policy, what_if
+from allocator.cli.auditing import (
+    counted,
+    every_pool_option,
+    heading,
+    journal_argument,
+    limit_option,
+    opened,
+    reply_text,
+    show,
+    table,
+)
+from allocator.cli.options import service_options
+from allocator.cli.terminal import Failure, for_people, safe, tell
+from allocator.services.settings import Settings
+
+VALUE_WIDTH = 200
+TOTALS = {
+    "granted": "reserves granted",
+    "waiting": "reserves made to wait",
+    "failed": "reserves failed",
+    "relaxed_rules": "soft rules relaxed",
+    "most_hosts_used": "hosts used, at most",
+    "hosts_used": "hosts used, at the end",
+    "instances_held": "instances held, at the end",
+    "units_queued": "units queued, at the end",
+}
+
+
+def _hashes(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    if not all(re.fullmatch("[0-9a-fA-F]{64}", text) for text in given):
+        raise click.BadParameter("give all 64 hexadecimal digits of a head that replay printed.")
+    return list(dict.fromkeys(text.lower() for text in given))
+
+
+@click.command()
+@journal_argument
+@every_pool_option
+@click.option(
+    "--head",
+    "heads",
+    metavar="HASH",
+    multiple=True,
+    callback=_hashes,
+    help="A head hash that you kept elsewhere. The journal must reach it. Repeatable.",
+)
+@click.option("--policy", type=click.File("rb"), help="Show what would change under the JSON policy in this file.")
+@limit_option(5, "With --policy, the examples of each kind of change")
+@service_options
+def replay(
+    file: BinaryIO | None,
+    pool: str | None,
+    heads: list[str],
+    policy: BinaryIO | None,
+    limit: int | None,
+    settings: Settings,
+) -> None:
+    """Check a journal's hash chain, and decide every event in it again.
+
+    JOURNAL is a file (- is standard input); without one it reads the live service's. Exits 0 only if every entry is
+    intact and comes out the same, and otherwise names the first that does not.
+    """
+    if policy and heads:
+        raise click.UsageError("--policy does not check a journal against --head; run the two apart.")
+    if policy:
+        _what_if(file, settings, pool, policy, limit)
+        return
+    with opened(file, settings) as journal:
+        report = replaying.replay(journal, pool, heads)
+    show(report, _describe)
+    if report.problems:
+        if not for_people():
+            tell(_headline(report.problems[0]))
+        sys.exit(2 if all(problem.kind == "missing_plugin" for problem in report.problems) else 1)
+
+
+def _what_if(file: BinaryIO | None, settings: Settings, pool: str | None, policy: BinaryIO, limit: int | None) -> None:
+    try:
+        other = read_policy(policy.read().removeprefix(BOM_UTF8))
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"{policy.name}: {error}") from None
+    with opened(file, settings) as journal:
+        comparisons = what_if(journal, pool, other, limit)
+    show({"pools": comparisons}, lambda _: (line for each in comparisons for line in _describe_comparison(each)))
+
+
+def _describe(report: replaying.Report) -> Iterator[str]:
+    for problem in report.problems:
+        yield f"{heading('FAILED', 'red')} {safe(_headline(problem))}"
+        for difference in problem.differences:
+            yield safe(f"  {difference.field}")
+            yield safe(f"    recorded {_value(difference.recorded)}")
+            yield safe(f"    replayed {_value(difference.replayed)}")
+    if report.ok:
+        yield f"{heading('OK', 'green')} {counted(report.entries, 'entry', 'entries')}, all intact and decided the same"
+    for chain in report.pools:
+        checked = f"{chain.entries:,} intact" + (f", {chain.equal:,} the same" if chain.equal < chain.entries else "")
+        yield safe(f"pool {chain.pool}: {checked}, up to {chain.time}")
+        yield f"  {'head' if report.ok else 'last intact hash'} {chain.head}"
+        for version, count in chain.engines.items():
+            if version != report.engine:
+                wrote = counted(count, "entry", "entries")
+                yield safe(f"  {wrote} came from engine {version}; this is engine {report.engine}")
+        for kept in report.kept_heads:
+            if kept.pool == chain.pool:
+                later = f"; it does not cover the {chain.entries - kept.seq:,} after" * (kept.seq < chain.entries)
+                yield f"  the kept head is that of entry {kept.seq}{later}"
+
+
+def _headline(problem: replaying.Problem) -> str:
+    event = f" (event {problem.event})" if problem.event else ""
+    return f"{problem.place}{event}: {problem.message}" if problem.place else problem.message
+
+
+def _value(value: object) -> str:
+    text = "nothing" if value is msgspec.UNSET else msgspec.json.encode(value).decode()
+    return text if len(text) <= VALUE_WIDTH else f"{text[:VALUE_WIDTH]}..."
+
+
+def _describe_comparison(comparison: Comparison) -> Iterator[str]:
+    policies = comparison.policies_replaced
+    replaced = f", in place of {counted(policies, 'recorded one')}" if policies else ""
+    entries = counted(comparison.entries, "entry", "entries")
+    yield heading(f"pool {comparison.pool}: {entries} under the new policy{replaced}")
+    rows = []
+    for name, label in TOTALS.items():
+        before, after = getattr(comparison.recorded, name), getattr(comparison.what_if, name)
+        rows.append((label, before, after, f"{after - before:+,}" if after != before else ""))
+    yield from table(("", "recorded", "what if", "change"), rows)
+    if not any(comparison.changed.values()):
+        yield "Every reserve gets the host that it got, or none as before."
+    for turn, count in comparison.changed.items():
+        examples = [example for example in comparison.examples if example.change == turn]
+        if examples:
+            shown = f", the first {len(examples)}" if len(examples) < count else ""
+            yield heading(f"{counted(count, 'reserve')} {turn.replace('_', ' ')}{shown}")
+        for example in examples:
+            yield safe(f"  entry {example.at.seq}, event {example.at.event}")
+            yield reply_text("    recorded  ", example.recorded)
+            yield reply_text("    what if   ", example.what_if)
