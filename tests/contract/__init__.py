@@ -1,0 +1,1 @@
+"""Corners of the protocol, as its pages under docs/ state them, tried in memory."""
