@@ -24,6 +24,7 @@ _WORDING = {
     "string_too_long": "is over the limit of {max_length} characters",
     "string_too_short": "should not be empty",
     "less_than_equal": "is over the limit of {le}",
+    "string_pattern_mismatch": "should match {pattern}",
     "value_error": "{error}",
 }
 
@@ -42,7 +43,7 @@ def describe(error: ValueError) -> str:
 def _describe_one(detail: ErrorDetails) -> str:
     wording = _WORDING.get(detail["type"])
     text = wording.format(**detail.get("ctx", {})) if wording else detail["msg"].removeprefix("Input ")
-    steps = [str(step)[:80] for step in detail["loc"]]
+    steps = [str(step)[:80] or '""' for step in detail["loc"]]
     path = ".".join(step for step in steps if not re.fullmatch(r"<[a-z_]+>|\[key\]", step))
     return f"{path}: {text[:500]}" if path else text[:500]
 

@@ -10,6 +10,7 @@ ONE = 1000
 MAX_QUANTITY = 4 * 2**50 * ONE
 BYTE_RESOURCES = ("memory", "storage")
 
+_READ_AT_A_GLANCE = len("131071Mi")
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), 1)}
 _DECIMAL = {suffix: Fraction(1000) ** power for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)}
 _NOTATION = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))")
@@ -61,9 +62,12 @@ def decimal(amount: int) -> str:
 
 
 def readable(amount: int, resource: str) -> str:
-    """Thousandths as an operator would write them, exactly: "1.5Gi" of memory."""
-    if resource in BYTE_RESOURCES and amount:
-        for suffix, scale in (*reversed(_BINARY.items()), ("T", 10**12), ("G", 10**9), ("M", 10**6)):
-            if abs(amount) >= scale * ONE and amount % scale == 0:
-                return decimal(amount // scale) + suffix
-    return decimal(amount)
+    """Thousandths as an operator would write them: "1.5Gi" of memory, or "about 4.901Gi", rounded down."""
+    if resource not in BYTE_RESOURCES or amount < 1024 * ONE:
+        return decimal(amount)
+    units = [(suffix, int(scale)) for suffix, scale in (_BINARY | _DECIMAL).items() if 1 <= scale <= amount // ONE]
+    exact = min((decimal(amount // scale) + suffix for suffix, scale in units if amount % scale == 0), key=len)
+    if len(exact) <= _READ_AT_A_GLANCE:
+        return exact
+    suffix, scale = [unit for unit in units if unit[0] in _BINARY][-1]
+    return ("about " if amount % scale else "") + decimal(amount // scale) + suffix

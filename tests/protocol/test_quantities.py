@@ -62,7 +62,18 @@ def test_a_fraction_of_a_byte_is_taken_for_a_slip():
 )
 def test_what_is_printed_reads_back(amount):
     assert parse_quantity(decimal(amount)) == amount
-    assert parse_quantity(readable(amount, "memory"), "memory") == amount
+    shown = readable(amount, "memory")
+    read = parse_quantity(shown.removeprefix("about "))
+    assert amount * 999 <= read * 1000 < amount * 1000 if shown.startswith("about ") else read == amount
+
+
+@pytest.mark.parametrize("text", ["0", "1000", "1Ki", "512Mi", "1.5Gi", "1100Mi", "16G", "4Pi"])
+def test_bytes_are_printed_as_they_are_usually_written(text):
+    assert readable(parse_quantity(text), "memory") == text
+
+
+def test_an_amount_just_short_of_another_is_not_printed_as_equal():
+    assert readable(parse_quantity(8 * 2**30 - 1), "memory") == "about 7.999Gi"
 
 
 @seeded
