@@ -43,6 +43,7 @@ class Agent:
         self.host = host
         self.machine = machine
         self.booted = machine.running()
+        self.stopped_at = {}  # the seq of each instance's last `stop`
         self.turn = asyncio.Lock()  # so that a report never falls between a start and its boot
 
     async def run(self, interval):
@@ -57,17 +58,23 @@ class Agent:
             if name not in held or held[name].placement != placement or held[name].state == "stopped":
                 self.halt(name)
         say("caught up")
-        await asyncio.gather(self.follow(held.values(), changes), self.report(interval))
+        await asyncio.gather(self.follow(held.values(), changes), self.keep_reporting(interval))
 
     async def follow(self, held, changes):
         for instance in held:
-            await self.settle(instance)
+            await self.take(Current(instance))
         async for change in changes:
+            await self.take(change)
+
+    async def take(self, change):
+        async with self.turn:
             match change:
-                case Current(instance):
+                # The news that a short job is running may come after it has exited, and must not boot it again.
+                case Current(instance) if instance.seq >= self.stopped_at.get(instance.id, 0):
                     await self.settle(instance)
                 case Gone(last):
                     self.halt(last.id)
+                    self.stopped_at.pop(last.id, None)
 
     async def settle(self, instance):
         if instance.state == "stopped" or self.booted.get(instance.id) != instance.placement:
@@ -80,29 +87,32 @@ class Agent:
             await self.client.reject([instance.id], host=self.host, placements=placements)
             say(f"rejected {instance.id!r}: it names no image")
             return
-        async with self.turn:
-            try:
-                await self.client.start([instance.id], placements=placements)
-            except FailedToAllocate as failure:
-                say(f"may not start {instance.id!r}: {failure.message!r}")
-                return
-            self.machine.boot(instance)
-            self.booted[instance.id] = instance.placement
+        try:
+            await self.client.start([instance.id], placements=placements)
+        except FailedToAllocate as failure:
+            say(f"may not start {instance.id!r}: {failure.message!r}")
+            return
+        self.machine.boot(instance)
+        self.booted[instance.id] = instance.placement
 
     def halt(self, name):
         if self.booted.pop(name, None) is not None:
             self.machine.halt(name)
 
-    async def report(self, interval):
+    async def keep_reporting(self, interval):
         while True:
             async with self.turn:
-                running = self.machine.running()
-                # `stop` gives the ports away, so it is sent only for what has already exited.
-                if exited := {name: self.booted.pop(name) for name in set(self.booted) - set(running)}:
-                    await self.client.stop(list(exited), host=self.host, placements=exited)
-                    say(f"stopped {sorted(exited)}")
-                await self.client.send({"type": "host.report", "host": self.host, "running": list(running)})
+                await self.report()
             await asyncio.sleep(interval)
+
+    async def report(self):
+        running = self.machine.running()
+        # `stop` gives the ports away, so it is sent only for what has already exited.
+        if exited := {name: self.booted.pop(name) for name in set(self.booted) - set(running)}:
+            reply = await self.client.stop(list(exited), host=self.host, placements=exited)
+            self.stopped_at |= dict.fromkeys(exited, reply.seq)
+            say(f"stopped {sorted(exited)}")
+        await self.client.send({"type": "host.report", "host": self.host, "running": list(running)})
 
 
 def say(text):

@@ -151,14 +151,14 @@ class Client:
             async with asyncio.timeout(seconds):
                 while True:
                     try:
-                        # A copy that Kafka has yet to take is still being retried, and another would only queue up.
-                        if all(copy.delivered for copy in copies):
+                        # Behind a copy that Kafka is yet to take, or a worker to reach, another would only add load.
+                        if all(copy.delivered and not self._exchange.is_in_line(copy, silence) for copy in copies):
                             copies.add(await self._exchange.submit(raw))
+                            silence = self._retry_after * 2 ** (len(copies) - 1)
                         done, _ = await asyncio.wait(copies, timeout=silence, return_when=asyncio.FIRST_COMPLETED)
                         if done:
                             copies.remove(first := done.pop())
                             return first.result()
-                        silence *= 2
                     except Unreachable as error:
                         cause = str(error)
                         await asyncio.sleep(PAUSE_AFTER_FAILURE_SECONDS)

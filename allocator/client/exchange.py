@@ -36,6 +36,8 @@ class Pending(asyncio.Future[bytes]):
     """An event's reply, or a ServiceError. Cancel it to stop waiting; the event may be decided all the same."""
 
     delivered = False  # whether Kafka has taken the event
+    partition = 0
+    number = 0  # counts up in the order of sending
 
     def abandon(self) -> None:
         """Stop waiting, without asyncio's warning if it has failed unseen."""
@@ -57,8 +59,9 @@ class Exchange:
         self._readers: dict[int, asyncio.Task[None]] = {}
         self._awaited: defaultdict[int, dict[bytes, Pending]] = defaultdict(dict)
         self._turn = asyncio.Lock()  # first come, first sent, even when the producer's buffer is full
-        name = uuid.uuid4().hex.encode()
-        self._correlations = (b"%s-%d" % (name, number) for number in itertools.count())
+        self._last_answered: dict[int, tuple[int, float]] = {}  # each partition's: the event's number, and when
+        self._name = uuid.uuid4().hex.encode()
+        self._numbers = itertools.count()
 
     async def __aenter__(self) -> Self:
         needed = (self._topics.requests, self._topics.results)
@@ -98,6 +101,11 @@ class Exchange:
             raise
         return reply
 
+    def is_in_line(self, reply: Pending, seconds: float) -> bool:
+        """Whether an event is only waiting its turn: one sent before it was answered within these seconds."""
+        number, answered_at = self._last_answered.get(reply.partition, (0, float("-inf")))
+        return number < reply.number and monotonic() - answered_at < seconds
+
     def partition(self, pool: str) -> int:
         if not self._partitions:
             raise ServiceError("the client is not open: use it inside `async with`")
@@ -121,7 +129,8 @@ class Exchange:
     async def _post(self, raw: bytes, pool: str, reply: Pending) -> None:
         await self._connect(self.partition(pool))
         partition = self.partition(pool)  # raises if the exchange was closed meanwhile
-        correlation, awaited = next(self._correlations), self._awaited[partition]
+        reply.partition, reply.number = partition, next(self._numbers)
+        correlation, awaited = b"%s-%d" % (self._name, reply.number), self._awaited[partition]
         awaited[correlation] = reply
         reply.add_done_callback(lambda _: awaited.pop(correlation))
         delivery = await self._producer.send(
@@ -164,6 +173,7 @@ class Exchange:
                         reply = awaited.get(dict(record.headers).get(CORRELATION_HEADER, b""))
                         if reply is not None and not reply.done():
                             reply.set_result(record.value)
+                            self._last_answered[partition] = reply.number, monotonic()
         except ServiceError as error:
             self._fail_all(partition, error)
 

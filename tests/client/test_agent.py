@@ -99,3 +99,19 @@ async def test_it_boots_nothing_whose_start_is_refused(client, tmp_path):
     await example["Agent"](client, "a", machine).settle(stale)
     assert machine.running() == {}
     assert await reaches(client, "web", "reserved", "b")
+
+
+async def test_late_news_does_not_boot_a_job_that_has_exited_but_a_new_start_does(client, tmp_path):
+    example = runpy.run_path(str(EXAMPLE))
+    machine = example["Machine"](tmp_path)
+    agent = example["Agent"](client, "a", machine)
+    await client.reserve(vm("job"), host="a")
+    await agent.take(Current(await reaches(client, "job", "reserved", "a")))
+    late = await reaches(client, "job", "running", "a")
+    machine.halt("job")
+    await agent.report()
+    await agent.take(Current(late))
+    assert machine.running() == {}
+    await client.start(["job"])
+    await agent.take(Current(await reaches(client, "job", "running", "a")))
+    assert list(machine.running()) == ["job"]

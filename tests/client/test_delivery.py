@@ -71,6 +71,32 @@ async def test_silence_brings_the_same_event_again_and_any_copy_may_be_answered(
         assert (await call).request == json.loads(first.value)["id"]
 
 
+async def test_an_event_is_in_line_while_earlier_ones_are_being_answered(settings, desk):
+    async with exchange.Exchange(settings, patience=30) as carrier:
+        first, second, third = [await carrier.submit(b'{"id": "t", "type": "tick"}') for _ in range(3)]
+        records = [await desk.take() for _ in range(3)]
+        assert not carrier.is_in_line(second, 600)
+        await desk.answer(records[0])
+        await first
+        assert carrier.is_in_line(second, 600)
+        assert not carrier.is_in_line(second, 0)
+        await desk.answer(records[2])
+        await third
+        assert not carrier.is_in_line(second, 600)
+        second.abandon()
+
+
+async def test_an_event_in_line_is_not_sent_again(settings, desk, monkeypatch):
+    monkeypatch.setattr(exchange.Exchange, "is_in_line", lambda *_: True)
+    async with Client(settings, retry_after=0.01) as client:
+        for id in ("slow", "next"):
+            call = asyncio.create_task(client.send(TICK, id=id))
+            record = await desk.take()
+            await asyncio.sleep(0.2)
+            await desk.answer(record)
+            assert (await call).request == id
+
+
 async def test_a_failed_delivery_is_sent_again_by_a_new_producer(settings, desk, monkeypatch):
     producers = []
 
