@@ -45,20 +45,20 @@ class Verdict(Output):
 
 
 class Drift(Output):
-    missing: list[str] = []
+    missing: list[str] = Field(default_factory=list)
     """Running on the host by the ledger, but not reported."""
-    unknown: list[str] = []
+    unknown: list[str] = Field(default_factory=list)
     """Reported, but not held on the host."""
 
 
 class Effects(Output):
     """What else an event caused, in the order it happened."""
 
-    moved: list[Move] = []
-    lost: list[str] = []
-    placed: list[Placed] = []
-    expired: list[str] = []
-    omitted: dict[str, int] = {}
+    moved: list[Move] = Field(default_factory=list)
+    lost: list[str] = Field(default_factory=list)
+    placed: list[Placed] = Field(default_factory=list)
+    expired: list[str] = Field(default_factory=list)
+    omitted: dict[str, int] = Field(default_factory=dict)
     """How many items were cut from each list, to keep the reply within its size limit."""
 
 
@@ -75,7 +75,7 @@ class Prioritized(Decision):
 
     type: Literal["Prioritized"]
     hosts: list[str]
-    verdicts: list[Verdict] = []
+    verdicts: list[Verdict] = Field(default_factory=list)
 
 
 class ReservedInstance(Output):
@@ -91,7 +91,7 @@ class ReservedUnit(Output):
     instances: list[ReservedInstance]
     relaxed: list[str]
     """The soft rules that the host fails."""
-    verdicts: list[Verdict] = []
+    verdicts: list[Verdict] = Field(default_factory=list)
 
 
 class Reserved(ReservedUnit, Decision):
@@ -125,11 +125,11 @@ class Applied(Decision):
 class Refusal(Decision):
     reason: Reason
     message: str
-    rejected: dict[str, int] = {}
+    rejected: dict[str, int] = Field(default_factory=dict)
     """For no_host: how many hosts fail each hard rule."""
     closest: Verdict | None = None
     """For no_host: the host that fails the fewest hard rules."""
-    verdicts: list[Verdict] = []
+    verdicts: list[Verdict] = Field(default_factory=list)
 
 
 class Waiting(Refusal):
@@ -214,7 +214,15 @@ class JournalEntry(Output):
     source: RequestRecord | None = None
     """The event's place in the requests topic; none for `allocator run`."""
     id: str
+    type: str
+    """The event's native type."""
+    digest: str
+    """Of the event's content, to tell a retry from another event with its id."""
     event: dict[str, Any]
     reply: Annotated[Decided, Field(discriminator="type")]
     changes: list[Any]
     """What the event did to the pool's state."""
+    plugins: list[str] = Field(default_factory=list)
+    """The plug-ins that the event names, each as GROUP:NAME."""
+    rancher: bool = False
+    """Whether the event is in Rancher's form. The reply is kept in native form either way."""
