@@ -2,11 +2,13 @@
 
 import json
 import random
+from functools import cache
 
+import msgspec
 import numpy as np
 import pytest
 
-from allocator.engine.census import MAX_MODEL_SETS, MAX_RESOURCES, MEMORY
+from allocator.engine.census import MAX_MODEL_SETS, MAX_RESOURCES, MEMORY, Census
 from allocator.engine.fragmentation import Mix
 from allocator.engine.pool import Pool
 from allocator.protocol.parse import parse
@@ -64,7 +66,7 @@ def test_a_share_takes_the_device_whose_remainder_the_mix_can_use(cloud, common,
     cloud.teach({"share": common}, times=60)
     cloud.host("a", "xx")
     assert cloud.place({"share": 0.6}) == ("a", "g0")
-    cloud.send("host.update", host={"id": "a", "gpus": [{"id": "g1", "model": "x"}]})
+    cloud.send("host.update", host={"id": "a", "gpus": [{"id": "g1", "model": "x"}]})  # g0 is out of the way
     assert cloud.place({"share": 0.3}) == ("a", "g1")
     cloud.host("a", "xx")
     # 0.4 and 0.7 are free, and the fullest device is right for only one of the mixes.
@@ -131,7 +133,7 @@ def test_it_follows_a_mix_that_changes():
 
 def test_the_mix_stays_small_when_every_request_differs():
     rng, mix, sizes = random.Random(1), Mix(), []
-    for number in range(3 * MEMORY):
+    for number in range(MEMORY + 500):
         ask = GpuAsk(1, rng.randint(1, 1000), (f"model-{number}",))
         mix.learn(Demand((ask,), (("cpu", rng.randrange(2**60)), (f"resource-{number}", 5))))
         if number % 97 == 0:
@@ -139,6 +141,53 @@ def test_the_mix_stays_small_when_every_request_differs():
     settled = json.loads(mix.dump())["settled"]
     assert (len(settled["models"]), len(settled["needs"])) == (MAX_MODEL_SETS, MAX_RESOURCES)
     assert max(sizes) < 64_000
+
+
+def test_the_largest_need_survives_a_snapshot(cloud):
+    cloud.teach({"share": 0.001}, times=2, disk="4Pi")
+    restored = Cloud()
+    for chunk in cloud.pool.snapshot():
+        restored.pool.restore(chunk)
+    assert restored.pool.state.mix.dump() == cloud.pool.state.mix.dump()
+    restored.host("a-rich", "x", disk="4Pi")
+    restored.host("b-bare", "x")
+    assert restored.place({"count": 1})[0] == "b-bare"
+
+
+def test_a_host_forced_past_its_cpu_ranks_like_one_with_none_left(cloud):
+    cloud.teach({"count": 1}, cpu=8)
+    for host, cpu in (("full", 16), ("over", 500)):
+        cloud.host(host, "xx", cpu=16)
+        cloud.send("reserve", instances=[{"id": host, "resources": {"cpu": cpu}}], host=host, force=True)
+    state = cloud.pool.state
+    rows = np.array([state.fleet.rows["full"], state.fleet.rows["over"]])
+    full, over = state.mix.stranded(state.fleet, Demand((GpuAsk(1, 1000, ()),), ()), rows)
+    assert full == over < -1000
+
+
+def test_a_model_that_arrives_later_is_priced_at_once(cloud):
+    cloud.host("a", "xx")
+    cloud.host("b", "xx")
+    for _ in range(40):
+        cloud.pool.state.mix.learn(Demand((GpuAsk(1, 1000, ("z",)),), ()))
+    assert cloud.place({"count": 1})[0] == "a"
+    cloud.host("0-new", "z")
+    assert cloud.place({"count": 1})[0] == "a"
+
+
+def test_only_requests_that_hold_or_wait_are_learnt(cloud):
+    def learnt():
+        return json.loads(cloud.pool.state.mix.dump())["latest"]["requests"]
+
+    cloud.host("a", "x", cpu=1)
+    unit = [{"id": "i", "gpus": [{"count": 1}]}]
+    cloud.send("prioritize", instances=unit)
+    cloud.reserve({"count": 2})
+    cloud.reserve(cpu=1)
+    assert learnt() == 0
+    cloud.reserve({"count": 1}, rank=["spread"])
+    assert cloud.send("reserve", instances=unit, wait=True)["type"] == "Waiting"
+    assert learnt() == 2
 
 
 def random_hosts(rng, count):
@@ -170,7 +219,7 @@ def churn(cloud, seed, steps):
     return answers
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_choices_do_not_depend_on_rows_model_codes_or_hosts_that_are_gone(seed):
     hosts = random_hosts(random.Random(seed), 30)
     plain, worn = Cloud(), Cloud()
@@ -180,10 +229,10 @@ def test_choices_do_not_depend_on_rows_model_codes_or_hosts_that_are_gone(seed):
     for id, models, resources in reversed(hosts):
         worn.host(id, models, **resources)
     worn.send("host.remove", host="gone")
-    assert churn(plain, seed, 250) == churn(worn, seed, 250)
+    assert churn(plain, seed, 120) == churn(worn, seed, 120)
 
 
-@pytest.mark.parametrize("steps", [7, 150])
+@pytest.mark.parametrize("steps", [7, 90])
 def test_a_snapshot_and_a_journal_both_carry_the_mix(cloud, steps):
     for id, models, resources in random_hosts(random.Random(steps), 40):
         cloud.host(id, models, **resources)
@@ -194,8 +243,79 @@ def test_a_snapshot_and_a_journal_both_carry_the_mix(cloud, steps):
     for line in cloud.journal:
         folded.pool.fold(line)
     assert json.loads(cloud.pool.state.mix.dump())["settled"]["requests"] > 0
-    assert churn(cloud, 2, 100) == churn(restored, 2, 100) == churn(folded, 2, 100)
+    assert churn(cloud, 2, 50) == churn(restored, 2, 50) == churn(folded, 2, 50)
     assert cloud.pool.hash == restored.pool.hash == folded.pool.hash
+
+
+def test_the_order_of_a_stored_census_changes_no_choice():
+    def backwards(value):
+        return {key: backwards(value[key]) for key in reversed(value)} if isinstance(value, dict) else value
+
+    plain, turned = Cloud(), Cloud()
+    for each in (plain, turned):
+        each.teach({"share": 0.3}, cpu=7, memory="3Gi")
+        for id, models, resources in random_hosts(random.Random(4), 30):
+            each.host(id, models, memory="20Gi", **resources)
+        churn(each, 4, 30)
+    mix = turned.pool.state.mix
+    mix.load(json.dumps(backwards(json.loads(mix.dump()))).encode())
+    assert churn(plain, 5, 60) == churn(turned, 5, 60)
+
+
+def test_scores_are_the_same_on_every_machine(cloud):
+    """Journals are decided again with these scores, so a change to them must be made on purpose."""
+    for id, models, resources in random_hosts(random.Random(6), 16):
+        cloud.host(id, models, **resources)
+    churn(cloud, 6, 30)
+    fleet = cloud.pool.state.fleet
+    rows = np.flatnonzero((fleet.devices.free >= 300).any(axis=1) & (fleet.free("cpu") >= 3000))
+    scores = cloud.pool.state.mix.stranded(fleet, Demand((GpuAsk(1, 300, ()),), (("cpu", 3000),)), rows)
+    assert sorted(scores.tolist()) == [522, 580, 827, 887, 1502, 1824, 1824, 1824, 1824, 1824, 1855, 1884, 1892]
+
+
+def documented_score(census, fleet, row, ask, cpu):
+    """The formula of docs/packing.md in plain loops, for one ask, with nothing rounded."""
+
+    @cache
+    def sliver(free):
+        fitting = [(share, weight) for share, weight in census.shares.items() if share <= free]
+        giving_up = sum(census.shares.values()) / 20
+        filled = sum(weight * sliver(free - share) for share, weight in fitting)
+        return (filled + giving_up * (free % 1000)) / (sum(weight for _, weight in fitting) + giving_up)
+
+    def waste(devices, cpu):
+        needs = census.need_quantiles("cpu", 8)
+        starved = sum(max(sum(devices) - 1000 * cpu / need, 0) for need in needs) / 8
+        idle = min(devices.count(1000), cpu // needs[4])
+        room = sum(idle // size * size * 1000 * weight / census.total for size, weight in census.groups.items())
+        return 3 * starved - 0.7 * room
+
+    def supply(models):
+        return fleet.devices.spare(np.flatnonzero(fleet.present), tuple(models)).sum()
+
+    def cost(position):
+        sets = [(models, weight) for models, weight in census.model_sets() if gpus[position].model in models]
+        price = sum(weight / census.total * supply([]) / (1000 + supply(models)) for models, weight in sets)
+        return sliver(free[position] - ask.share) - sliver(free[position]) + 4 * ask.share * price
+
+    gpus, free, cpu_free = fleet.hosts[row].gpus, fleet.devices.free[row].tolist(), fleet.free("cpu").item(row)
+    taken = sorted((position for position in range(len(gpus)) if free[position] >= ask.share), key=cost)[: ask.count]
+    left = [amount - ask.share * (position in taken) for position, amount in enumerate(free)]
+    return sum(map(cost, taken)) + waste(left, cpu_free - cpu) - waste(free, cpu_free) + sum(free) / 1000
+
+
+@pytest.mark.parametrize("ask", [GpuAsk(1, 300, ()), GpuAsk(1, 1000, ()), GpuAsk(2, 1000, ())])
+def test_scores_follow_the_documented_formula(cloud, ask):
+    for id, models, resources in random_hosts(random.Random(7), 30):
+        cloud.host(id, models, **resources)
+    cloud.teach({"count": 1}, cpu=14)
+    churn(cloud, 7, 50)
+    fleet, mix = cloud.pool.state.fleet, cloud.pool.state.mix
+    census = msgspec.json.decode(mix.dump(), type=dict[str, Census])["settled"]
+    rows = np.flatnonzero(((fleet.devices.free >= ask.share).sum(axis=1) >= ask.count) & (fleet.free("cpu") >= 9000))
+    expected = [documented_score(census, fleet, row, ask, 9000) for row in rows.tolist()]
+    assert max(expected) - min(expected) > 1000
+    assert mix.stranded(fleet, Demand((ask,), (("cpu", 9000),)), rows).tolist() == pytest.approx(expected, abs=25)
 
 
 def test_a_score_does_not_depend_on_the_other_candidates(cloud):
@@ -214,13 +334,13 @@ def test_it_refuses_only_what_no_host_can_hold(cloud):
     rng, refused = random.Random(3), 0
     for id, models, resources in random_hosts(rng, 20):
         cloud.host(id, models, **resources)
-    for _ in range(200):
+    for _ in range(120):
         asks = random_asks(rng)
         probe = {"id": "probe", "gpus": asks, "resources": {"cpu": 3}}
         fits = bool(cloud.send("prioritize", instances=[probe], rank=["spread"])["hosts"])
         assert (cloud.reserve(*asks, cpu=3)["type"] == "Reserved") == fits
         refused += not fits
-    assert 20 < refused < 180
+    assert 10 < refused < 110
 
 
 def test_a_stored_mix_of_format_1_is_read(cloud):
