@@ -37,24 +37,28 @@ class Fgd(Mix):
         self._gpus = np.array([shape.gpus for shape in self._shapes])
         self._shares, self._share_of = np.unique([shape.share for shape in self._shapes], return_inverse=True)
         self._suits = None  # by host and shape: whether the model will do
-        self._known = {}  # by demand: what each host had free when last scored, and its score and device then
+        self._known = {}  # by shape: how many pods each host held when last scored, and its score and device then
 
     def stranded(self, fleet, demand, rows):
-        if demand not in self._known:
-            self._known[demand] = np.full((4, fleet.size), -1)
-        cpu, gpu, scores, devices = self._known[demand]
-        # Nothing is released, so a host with as much free as before has not changed.
-        cpu_now, gpu_now = fleet.free("cpu"), fleet.devices.free.sum(axis=1)
-        stale = rows[((cpu != cpu_now) | (gpu != gpu_now))[rows]]
+        held, scores, devices = self._scored(fleet, demand)
+        # Nothing is released, so a host that holds as many pods as before has not changed.
+        stale = rows[(held != fleet.count)[rows]]
         if len(stale):
-            cpu[stale], gpu[stale] = cpu_now[stale], gpu_now[stale]
+            held[stale] = fleet.count[stale]
             scores[stale], devices[stale] = self._best(fleet, demand, stale)
         return -scores[rows]
 
     def device_order(self, fleet, demand, row):
         if not demand.gpus or demand.gpus[0].share == 1000:
             return None
-        return self._best(fleet, demand, np.array([row]))[1].tolist()
+        self.stranded(fleet, demand, np.array([row]))  # a lone candidate is not ranked
+        return [self._scored(fleet, demand)[2].item(row)]
+
+    def _scored(self, fleet, demand):
+        shape = dict(demand.resources).get("cpu", 0), *((ask.count, ask.share) for ask in demand.gpus)
+        if shape not in self._known:
+            self._known[shape] = np.full((3, fleet.size), -1)
+        return self._known[shape]
 
     def _best(self, fleet, demand, rows):
         """Each host's highest score, and the device that gives it to a fraction."""

@@ -26,6 +26,10 @@ class Run:
     first_refused: dict[str, float] = field(default_factory=dict)  # at what demand
     cpu_seconds: float = 0
 
+    def at(self, demand: int) -> float:
+        """On a small fleet, one pod can step over a whole percent of demand."""
+        return self.allocated[max(known for known in self.allocated if known <= demand)]
+
 
 def size_of(pod: Pod) -> str:
     return "share" if 0 < pod.share < 1000 else str(pod.gpus)
@@ -39,7 +43,8 @@ def replay(workload: Workload, policy: str) -> Run:
         pool.decide(parse(_put(number, node)), 0)
 
     run, books, samples = Run(), _Books(workload.nodes), defaultdict(list)
-    percent = workload.capacity / 100
+    capacity = workload.capacity
+    percent = capacity / 100
     arrived = allocated = 0
     for number, pod in enumerate(workload.arrivals):
         event = _reserve(number, pod)
@@ -56,7 +61,7 @@ def replay(workload: Workload, policy: str) -> Run:
             books.refuse(pod, json.loads(outcome.reply))
             run.first_refused.setdefault(size_of(pod), arrived / percent)
         samples[round(arrived / percent)].append(allocated / percent)
-        if arrived <= workload.capacity:
+        if arrived <= capacity:
             run.cpu_seconds += seconds
             run.offered[size_of(pod)] += 1
             run.refused[size_of(pod)] += not granted

@@ -1,6 +1,7 @@
 """Tables and the chart, from runs by pod list and policy."""
 
 from collections.abc import Iterable
+from math import inf
 from pathlib import Path
 from statistics import mean, median, pstdev
 
@@ -20,11 +21,11 @@ PUBLISHED_RESULTS = {
 COLOURS = {"BestFit": "#999999", "FGD": "#e69f00", "fragmentation": "#0072b2"}
 
 
-def allocation(results: Results) -> str:
+def allocation(results: Results, whole_fleet: bool) -> str:
     rows = []
     for (name, policy), runs in results.items():
-        at_100 = [run.allocated[100] for run in runs]
-        at_130 = mean(run.allocated[130] for run in runs)
+        at_100 = [run.at(100) for run in runs]
+        at_130 = mean(run.at(130) for run in runs)
         rate = sum(run.offered.total() for run in runs) / sum(run.cpu_seconds for run in runs)
         rows.append(
             [
@@ -32,7 +33,7 @@ def allocation(results: Results) -> str:
                 policy,
                 f"{mean(at_100):.2f} ± {pstdev(at_100):.2f}",
                 f"{at_130:.2f}",
-                PUBLISHED_RESULTS.get((name, policy), ""),
+                PUBLISHED_RESULTS.get((name, policy), "") if whole_fleet else "",
                 f"{rate:,.0f}" if policy == "fragmentation" else "",
             ]
         )
@@ -50,8 +51,8 @@ def _refused(runs: list[Run], size: str) -> str:
     offered, refused = sum(run.offered[size] for run in runs), sum(run.refused[size] for run in runs)
     if not offered:
         return ""
-    first = median(run.first_refused.get(size, 130) for run in runs)
-    return f"{100 * refused / offered:.1f}% ({first:.0f})"
+    first = median(run.first_refused.get(size, inf) for run in runs)
+    return f"{100 * refused / offered:.1f}%" + (f" ({first:.0f})" if first <= 100 else "")
 
 
 def _table(head: list[str], rows: Iterable[list[str]]) -> str:
@@ -71,7 +72,7 @@ def chart(results: Results, path: Path) -> None:
         panel.set(title=name, xlabel="GPU demand, % of the fleet", xlim=(75, 130), ylim=(70, 100))
         panel.grid(alpha=0.25)
     for (name, policy), runs in results.items():
-        curve = [mean(run.allocated[demand] for run in runs if demand in run.allocated) for demand in demands]
+        curve = [mean(run.at(demand) for run in runs) for demand in demands]
         panels[name].plot(demands, curve, color=COLOURS[policy], label=policy)
     panels[names[0]].set_ylabel("GPU allocated, % of the fleet")
     panels[names[0]].legend(loc="lower right")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 PUBLISHED = ("default", "gpuspec33", "multigpu20")
-# Derived from those lists. None was used to choose the key's weights.
-UNSEEN = ("in-order", "sevenths", "wide", "any-models", "cpu-nodes", "small-fleet")
+# Made from the default list, to check the key on mixes that its weights were not chosen on.
+DERIVED = ("shares", "sevenths", "multigpu50", "wide", "cpu-heavy", "memory-heavy", "models", "in-order", "small-first")
 
 
 class Node(NamedTuple):
@@ -41,14 +41,13 @@ class Workload:
         return 1000 * sum(node.gpus for node in self.nodes)
 
 
-def workload(traces: Path, name: str, seed: int) -> Workload:
+def workload(traces: Path, name: str, seed: int, node_limit: int | None = None) -> Workload:
     """The list in a random order, then random pods from it until demand reaches 130% of the GPUs."""
     rng = random.Random(seed)
-    nodes = _nodes(traces, "all" if name == "cpu-nodes" else "gpu")
+    nodes = _nodes(traces)
     rng.shuffle(nodes)
-    if name == "small-fleet":
-        del nodes[120:]
-    pods = _pods(traces, name) if name in PUBLISHED else _derived(traces, name, rng)
+    nodes = nodes[:node_limit]
+    pods = _pods(traces, name) if name in PUBLISHED else _derived(_pods(traces, "default"), name, rng)
     arrivals = list(pods) if name == "in-order" else rng.sample(pods, len(pods))
 
     limit = 1300 * sum(node.gpus for node in nodes)
@@ -58,22 +57,30 @@ def workload(traces: Path, name: str, seed: int) -> Workload:
     while demand + (pod := rng.choice(pods)).share <= limit:
         arrivals.append(pod)
         demand += pod.demand
+    if name == "small-first":
+        half = len(arrivals) // 2
+        arrivals[:half] = sorted(arrivals[:half], key=lambda pod: pod.demand)
     return Workload(nodes, pods, arrivals)
 
 
-def _derived(traces: Path, name: str, rng: random.Random) -> list[Pod]:
-    pods = _pods(traces, "gpuspec33" if name == "small-fleet" else "default")
+def _derived(pods: list[Pod], name: str, rng: random.Random) -> list[Pod]:
     match name:
+        case "shares":
+            return [p for p in pods if p.share < 1000]
         case "sevenths":  # the slices of a partitioned A100
             return [p._replace(share=rng.randint(1, 4) * 1000 // 7) if 0 < p.share < 1000 else p for p in pods]
+        case "multigpu50":
+            return pods + [p for p in pods if p.gpus > 1] * 12
         case "wide":
             return [_times(p, rng.randint(2, 4)) if p.demand == 1000 and rng.random() < 0.25 else p for p in pods]
-        case "any-models":
+        case "cpu-heavy":
+            return pods + [p for p in pods if not p.gpus]
+        case "memory-heavy":
+            return [p._replace(memory_mib=p.memory_mib * 3) if p.gpus < 2 and rng.random() < 0.3 else p for p in pods]
+        case "models":
             models = ["G2", "G3", "P100", "T4", "V100M16", "V100M32"]
             sets = [tuple(rng.sample(models, rng.randint(1, 3))) for _ in range(6)]
             return [p._replace(models=rng.choice(sets)) if p.gpus == 1 and rng.random() < 0.25 else p for p in pods]
-        case "cpu-nodes":
-            return pods + [pod for pod in pods if not pod.gpus] * 2
     return pods
 
 
@@ -81,10 +88,10 @@ def _times(pod: Pod, factor: int) -> Pod:
     return pod._replace(cpu_milli=pod.cpu_milli * factor, memory_mib=pod.memory_mib * factor, gpus=factor)
 
 
-def _nodes(traces: Path, kind: str) -> list[Node]:
+def _nodes(traces: Path) -> list[Node]:
     return [
         Node(int(row["cpu_milli"]), int(row["memory_mib"]), int(row["gpu"]), row["model"])
-        for row in _rows(traces / f"openb_node_list_{kind}_node.csv")
+        for row in _rows(traces / "openb_node_list_gpu_node.csv")
     ]
 
 
