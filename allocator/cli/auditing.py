@@ -1,9 +1,11 @@
 """What the commands that read a journal share: opening it, their options, and printing a report."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import click
@@ -75,8 +77,35 @@ def opened(file: BinaryIO | None, settings: Settings, rereading: bool = False) -
             yield journal
         except JournalError as error:
             raise Failure(f"{journal.place}: {error}") from None
+        except msgspec.DecodeError as error:
+            raise Failure(f"{journal.place}: the entry is damaged ({error})") from None
         except Unanswerable as error:
             raise Failure(str(error)) from None
+
+
+@contextmanager
+def replacing(path: Path, source: BinaryIO | None, flag: str) -> Iterator[BinaryIO]:
+    """Write a file whole or not at all: part of a journal would replay as well as all of it."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as device:
+            yield device
+        return
+    if source and path.exists() and os.path.samestat(path.stat(), os.fstat(source.fileno())):
+        raise click.BadParameter("that is the journal being read; name another file.", param_hint=flag)
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {click.format_filename(path.parent)}.", param_hint=flag)
+    path = path.resolve()
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as out:
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield out
+            out.flush()
+            os.fsync(out.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def show(report: T, describe: Callable[[T], Iterable[str]]) -> None:
@@ -101,10 +130,10 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[s
     """Aligned lines. Numbers go to the right, and a column that is empty in every row is left out."""
     columns = []
     for title, *values in zip(titles, *rows, strict=True):
-        cells = [f"{value:,}" if isinstance(value, int) else safe(str(value)) for value in values]
+        cells = [f"{value:,}" if isinstance(value, int | float) else safe(str(value)) for value in values]
         if any(cells):
             width = max(map(len, [title, *cells]))
-            align = str.rjust if any(isinstance(value, int) for value in values) else str.ljust
+            align = str.rjust if any(isinstance(value, int | float) for value in values) else str.ljust
             columns.append([align(cell, width) for cell in (title, *cells)])
     for number, row in enumerate(zip(*columns, strict=True)):
         line = f"  {'  '.join(row)}".rstrip()

@@ -1,9 +1,8 @@
 """`allocator export`: a copy of the journal, byte for byte."""
 
-import os
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -12,7 +11,7 @@ import click
 import msgspec
 
 from allocator.audit.moments import no_entries, time_text
-from allocator.cli.auditing import counted, every_pool_option, journal_argument, opened, reply_text, show
+from allocator.cli.auditing import counted, every_pool_option, journal_argument, opened, replacing, reply_text, show
 from allocator.cli.options import service_options
 from allocator.cli.terminal import for_people, print_lines, safe, tell
 from allocator.engine.journal import read_entry
@@ -45,7 +44,7 @@ def export(file: BinaryIO | None, pool: str | None, output: Path | None, setting
         elif output is None or str(output) == "-":
             _copy(lines, sys.stdout.buffer)
         else:
-            with _replacing(output) as out:
+            with replacing(output, file, "--output") as out:
                 count = _copy(lines, out)
             saved = f"Saved {counted(count, 'entry', 'entries')} in {output}"
             show({"output": click.format_filename(output), "entries": count}, lambda _: [safe(saved)])
@@ -65,23 +64,3 @@ def _list(lines: Iterator[bytes]) -> None:
         entry = read_entry(line)
         print_lines([reply_text(f"{entry.seq:>6}  {time_text(entry.time):<24}  ", msgspec.json.decode(entry.reply))])
     tell("To save the entries themselves, give --output or redirect this.")
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """Part of a journal replays as well as the whole, so a copy that fails must leave nothing behind."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as device:
-            yield device
-        return
-    path = path.resolve()
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("xb") as out:
-            if path.exists():
-                partial.chmod(path.stat().st_mode)
-            yield out
-            os.fsync(out.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -1,0 +1,147 @@
+"""Writes down what one choice saw: each rule, and the hosts that came nearest."""
+
+from math import isfinite
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from allocator.engine.ask import Ask
+from allocator.engine.choice import Choice
+from allocator.engine.columns import Rows
+from allocator.engine.load import load_and_count
+from allocator.engine.ranking import keys_for
+from allocator.engine.verdicts import scope
+from allocator.protocol.expressions import parse_ranking
+from allocator.protocol.quantities import ONE, readable
+
+Values = dict[str, Any]
+
+
+class RuleEffect(Struct):
+    name: str
+    asks: str
+    weight: int  # 0 for a hard rule
+    failed: int  # hosts that fail it, judged on its own
+    removed: int  # of those that the hard rules before it left; a soft rule removes none
+    left: int
+
+
+class Candidate(Struct):
+    host: str
+    place: int | None  # from 1; None if it fails a hard rule
+    failed: dict[str, str]  # each hard or soft rule that it fails, and why
+    rank: dict[str, Values] = {}  # by rank key, in the order that they are compared
+    behind_on: str | None = None  # what put it behind the first: "soft rules", a rank key or "id"
+
+
+class Judgement(Struct):
+    instances: tuple[str, ...]
+    hosts: int
+    passing: int
+    host: str | None
+    relaxed: list[str]
+    rules: list[RuleEffect]
+    candidates: list[Candidate]
+    booked: bool = False  # False for a prioritize, and in a gang that failed
+
+
+def record(choice: Choice, limit: int | None, also: str | None) -> Judgement:
+    """The best `limit` hosts, filled up with those that fail the fewest hard rules, and the host `also`."""
+    ask, ranked = choice.ask, choice.ranked(0)
+    failing = (scope(choice) > choice.passing).nonzero()[0]
+    failures = sum((~rule.passes.take(failing) for rule in choice.hard), np.zeros_like(failing))
+    rows = (ranked + failing[np.lexsort((ask.fleet.order.take(failing), failures))].tolist())[:limit]
+    if also in ask.fleet.rows and ask.fleet.rows[also] not in rows:
+        rows.append(ask.fleet.rows[also])
+    places = {row: place for place, row in enumerate(ranked, 1)}
+    candidates = {
+        row: Candidate(
+            ask.fleet.hosts[row].id,
+            places.get(row),
+            {rule.name: rule.why(row) for rule in choice.rules if not rule.passes[row]},
+        )
+        for row in rows
+    }
+    if passing := [row for row in rows if row in places]:
+        _rank(choice, np.array(passing), [candidates[row] for row in passing])
+    host, relaxed = (ask.fleet.hosts[ranked[0]].id, choice.relaxed(ranked[0])) if ranked else (None, [])
+    hosts = len(ranked) + len(failing)
+    return Judgement(ask.ids, hosts, len(ranked), host, relaxed, _effects(choice), list(candidates.values()))
+
+
+def _effects(choice: Choice) -> list[RuleEffect]:
+    hosts = left = scope(choice)
+    effects = []
+    for rule in (*choice.hard, *choice.soft):
+        before, left = left, left if rule.weight else left & rule.passes
+        counts = [int(np.count_nonzero(mask)) for mask in (hosts > rule.passes, before > left, left)]
+        effects.append(RuleEffect(rule.name, _asks(rule.name, choice.ask), rule.weight, *counts))
+    return effects
+
+
+def _rank(choice: Choice, rows: Rows, candidates: list[Candidate]) -> None:
+    """Fill in the rank values of passing hosts, of which the first is the best."""
+    keys = [(name, key(choice.ask, rows)) for name, key in keys_for(choice.ask)]
+    compared = [("soft rules", [choice.penalty(rows)]), *keys]
+    for index, candidate in enumerate(candidates):
+        candidate.rank = {name: _values(name, [column[index].item() for column in columns]) for name, columns in keys}
+        if index:
+            differing = (name for name, columns in compared if any(column[index] != column[0] for column in columns))
+            candidate.behind_on = next(differing, "id")
+
+
+def _values(key: str, items: list[Any]) -> Values:
+    """The engine packs and negates what it sorts by. This gives it back as the protocol defines it."""
+    match key:
+        case "priority":
+            return {"priority": -sum(items)}
+        case "spread":
+            return dict(zip(("load", "instances"), load_and_count(items[0]), strict=True))
+        case "pack":
+            free = {"free_gpus": items[0] / ONE} if len(items) > 1 else {}
+            return free | _values("spread", [-items[-1]])
+        case "fewest_instances":
+            return {"instances": items[0]}
+        case "candidates":
+            return {"position": items[0] + 1}
+        case "gathered":
+            return {"gpus_there": -items[0] / ONE, "instances_there": -items[1]}
+        case "random":
+            return {"value": items[0] / 2**64}
+    values = [item if isfinite(item) else None for item in items]
+    return {"value": values[0] if len(values) == 1 else values}
+
+
+def _asks(rule: str, ask: Ask) -> str:
+    family, _, which = rule.partition(".")
+    match family:
+        case "resources":
+            return f"{readable(dict(ask.demand)[which], which)} free"
+        case "constraints" | "policy":
+            terms = ask.shape.stored_terms if family == "constraints" else ask.state.policy.terms
+            return constraint_text(msgspec.json.decode(terms)["constraints"][int(which)])
+        case "ranking":
+            return parse_ranking(ask.terms.ranking or "")[int(which)].text
+        case "host":
+            return ask.host or ""
+    return ""
+
+
+def constraint_text(constraint: dict[str, Any]) -> str:
+    """A constraint as it was sent, in few words: `label disk=ssd`."""
+    fields = {name: value for name, value in constraint.items() if name not in ("soft", "weight")}
+    words = [fields.pop("kind")]
+    if fields.pop("not", False):
+        words.append("not")
+    if "key" in fields and "values" in fields:
+        words.append(f"{fields.pop('key')}={_word(fields.pop('values'))}")
+    words += [_word(fields.pop(name)) for name in ("key", "expression", "names") if name in fields]
+    return ", ".join([" ".join(words), *(f"{name} {_word(value)}" for name, value in sorted(fields.items()))])
+
+
+def _word(value: object) -> str:
+    if isinstance(value, list):
+        return "|".join(map(_word, value))
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

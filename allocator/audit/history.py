@@ -1,0 +1,199 @@
+"""Who held an instance, host, port, volume or GPU, from when to when."""
+
+import re
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from allocator.audit.moments import END, Moment, Stamp, entries
+from allocator.audit.source import Journal, Unanswerable
+from allocator.engine.journal import Entry, read_changes
+from allocator.engine.pool import Pool
+from allocator.protocol.ports import addresses_clash, describe_port, parse_address
+from allocator.protocol.quantities import ONE, decimal, readable
+from allocator.protocol.records import Binding, Host, HostGone, Instance, Life, Volume, VolumeGone
+
+_PORT = re.compile(r"(?:\[?(?P<ip>.+?)\]?:)?(?P<number>[0-9]{1,5})(?:/(?P<protocol>tcp|udp|sctp))?", re.IGNORECASE)
+
+
+class Port(Struct, frozen=True):
+    """A public port, on any address and in any protocol unless one is given."""
+
+    number: int
+    ip: str | None = None
+    protocol: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = _PORT.fullmatch(text)
+        if not match or not 1 <= int(match["number"]) <= 65535:
+            raise ValueError(f"{text!r} is not a public port such as 443, 53/udp or 10.0.0.1:443")
+        ip, protocol = match["ip"], match["protocol"]
+        return cls(int(match["number"]), ip and parse_address(ip), protocol and protocol.lower())
+
+    def covers(self, bound: Binding) -> bool:
+        on_address = self.ip is None or addresses_clash(self.ip, bound.ip)
+        return bound.public == self.number and self.protocol in (None, bound.protocol) and on_address
+
+
+class Subject(Struct, frozen=True):
+    """What to follow. Each field that is given narrows it."""
+
+    instance: str | None = None
+    host: str | None = None
+    port: Port | None = None
+    volume: str | None = None
+    gpu: str | None = None
+
+
+class Tenure(Struct):
+    instance: str
+    owner: str
+    host: str | None
+    placement: int | None
+    state: Life | None  # only an instance's own history tells its states apart
+    holds: list[str]
+    since: Stamp
+    until: Stamp | None = None
+    ended: str | None = None
+
+
+class Note(Struct):
+    """A change to the host or the volume itself."""
+
+    at: Stamp
+    what: str
+
+
+class History(Struct):
+    pool: str
+    tenures: list[Tenure]
+    notes: list[Note]
+
+
+def history(journal: Journal, pool: str, subject: Subject, at: Moment = END) -> History:
+    """Every tenure, oldest first; or those in force at a moment, each with its real end."""
+    books, tenures, notes = Pool(pool), _Tenures(subject), _Notes(subject)
+    for line, entry in entries(journal, pool):
+        steps = books.fold(line).steps
+        for id in dict.fromkeys(instance.id for step in steps for instance in step if instance):
+            tenures.follow(id, books.state.instances.get(id), entry, at)
+        notes.follow(entry, at)
+    at.check_reached(pool, books.seq)
+    if subject.instance is not None and not tenures.knew_instance:
+        raise Unanswerable(f"pool {pool} has never held or queued {subject.instance}; explain says if it was refused")
+    for kind, name in (("host", subject.host), ("volume", subject.volume)):
+        if name is not None and kind not in notes.known:
+            raise Unanswerable(f"pool {pool} has never had the {kind} {name}")
+    return History(pool, list(tenures.found.values()), notes.found)
+
+
+class _Tenures:
+    def __init__(self, subject: Subject) -> None:
+        self.found: dict[tuple[int, str], Tenure] = {}
+        self.knew_instance = False
+        self._subject = subject
+        self._open: dict[str, Tenure] = {}
+
+    def follow(self, id: str, now: Instance | None, entry: Entry, at: Moment) -> None:
+        if self._subject.instance not in (None, id):
+            return
+        self.knew_instance = True
+        old, new = self._open.get(id), now and self._tenure(now, entry)
+        if old and new and msgspec.structs.replace(new, since=old.since) == old:
+            return
+        if old:
+            del self._open[id]
+            old.until, old.ended = Stamp.of(entry), _ending(old, now, entry)
+            if at != END and at.follows(entry):
+                del self.found[old.since.seq, id]
+        if new and at.follows(entry):
+            self._open[id] = self.found[entry.seq, id] = new
+
+    def _tenure(self, instance: Instance, entry: Entry) -> Tenure | None:
+        if (holds := _holds(self._subject, instance)) is None:
+            return None
+        state = None if self._subject.instance is None else instance.state
+        return Tenure(
+            instance.id, instance.unit.owner, instance.host, instance.placement, state, holds, Stamp.of(entry)
+        )
+
+
+def _holds(subject: Subject, instance: Instance) -> list[str] | None:
+    """What the instance has of the subject; None if it has none of it."""
+    if subject.host not in (None, instance.host):
+        return None
+    ports = [port for port in instance.bound if subject.port is None or subject.port.covers(port)]
+    gpus = [gpu for gpu in instance.gpus if subject.gpu in (None, gpu.id)]
+    volumes = [mount.volume for mount in instance.mounts if subject.volume in (None, mount.volume)]
+    parts = [
+        (subject.port, [f"port {describe_port(port)}" for port in ports]),
+        (subject.gpu, [f"GPU {gpu.id}" + (f" x {decimal(gpu.share)}" if gpu.share < ONE else "") for gpu in gpus]),
+        (subject.volume, [f"volume {volume}" for volume in volumes]),
+    ]
+    if asked := [items for wanted, items in parts if wanted is not None]:
+        return [item for items in asked for item in items] if all(asked) else None
+    resources = instance.spec.resources if instance.held else {}
+    amounts = [f"{name} {readable(amount, name)}" for name, amount in resources.items()]
+    return amounts + [item for _, items in parts for item in items]
+
+
+def _ending(old: Tenure, now: Instance | None, entry: Entry) -> str:
+    if now is None or now.placement != old.placement:
+        if old.instance in msgspec.json.decode(entry.reply).get("expired", ()):
+            return "expired"
+        if now is None:
+            return "released"
+        if not now.held:
+            return "evicted" if entry.type == "reserve" and now.unit.preemptible else now.state
+        return f"{'moved to' if old.host else 'placed on'} {now.host}"
+    if entry.type == "resize":
+        return "resized"
+    return "started" if now.state == "running" else now.state
+
+
+class _Notes:
+    def __init__(self, subject: Subject) -> None:
+        self.found: list[Note] = []
+        self.known: set[str] = set()
+        self._subject = subject
+        self._host: Host | None = None
+        self._volume: Volume | None = None
+
+    def follow(self, entry: Entry, at: Moment) -> None:
+        subject = self._subject
+        if subject.volume is None and (subject.host is None or not entry.type.startswith("host.")):
+            return
+        for change in read_changes(entry):
+            if isinstance(change, Host | HostGone) and change.id == subject.host:
+                kind, after = "host", change if isinstance(change, Host) else None
+                what, self._host = _host_change(self._host, after), after
+            elif isinstance(change, Volume | VolumeGone) and change.id == subject.volume:
+                kind, volume = "volume", change if isinstance(change, Volume) else None
+                what, self._volume = _volume_change(self._volume, volume), volume
+            else:
+                continue
+            self.known.add(kind)
+            if what and at.follows(entry):
+                self.found.append(Note(Stamp.of(entry), f"{kind} {change.id} {what}"))
+
+
+def _host_change(before: Host | None, after: Host | None) -> str:
+    if before is None or after is None:
+        return "added" if after else "removed"
+    words = {"cordoned": "cordoned" if after.cordoned else "uncordoned", "status": f"went {after.status}"}
+    changed = [name for name in Host.__struct_fields__ if getattr(before, name) != getattr(after, name)]
+    return ", ".join(words.get(name, f"changed its {name}") for name in changed)
+
+
+def _volume_change(before: Volume | None, after: Volume | None) -> str:
+    if after is None:
+        return "removed"
+    if before is None:
+        return "declared" + (f" on {after.host}" if after.host else "")
+    if after.orphaned and not before.orphaned:
+        return f"lost its host {after.host}"
+    if after.host != before.host:
+        return f"bound to {after.host}" if after.host else "unbound"
+    return "" if msgspec.structs.replace(before, bound_by=after.bound_by) == after else "declared anew"

@@ -1,0 +1,122 @@
+"""What a pool's past adds to its status: use over time, and why requests were refused. Both take bounded memory."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from allocator.audit.choices import constraint_text
+from allocator.audit.moments import Stamp
+from allocator.engine.journal import Entry
+from allocator.engine.pool import Pool
+from allocator.engine.state import State
+from allocator.protocol.quantities import ONE
+
+STEPS = 300
+MOST_CAUSES = 1000
+_CAUSE_LENGTH = 200
+
+
+class Sample(Struct):
+    """How things stood after an entry."""
+
+    seq: int
+    time: int  # microseconds since 1970
+    instances: int
+    queued: int
+    use: dict[str, float]  # of each resource, and of `gpus`, as a share of the fleet's capacity
+
+
+class Timeline:
+    """Samples come further apart as the journal grows, in entries and in time, so a burst and a lull both show."""
+
+    def __init__(self) -> None:
+        self._samples: list[Sample] = []
+        self._start = 0  # the first time that the clock was set
+
+    def before(self, entry: Entry, pool: Pool) -> None:
+        self._start = self._start or entry.time
+        if pool.seq and (not self._samples or self._apart(self._samples[-1], entry.seq, entry.time, entry)):
+            self._samples.append(_sample(pool))
+
+    def finish(self, pool: Pool) -> list[Sample]:
+        if not pool.seq:
+            return []
+        last, kept = _sample(pool), self._samples[:1]
+        for sample, following in zip(self._samples[1:], [*self._samples[2:], last], strict=False):
+            if self._apart(kept[-1], following.seq, following.time, last):
+                kept.append(sample)
+        return [*kept, last]
+
+    def _apart(self, sample: Sample, seq: int, time: int, end: Entry | Sample) -> bool:
+        return (seq - sample.seq) * STEPS > end.seq or (time - sample.time) * STEPS > end.time - self._start
+
+
+def _sample(pool: Pool) -> Sample:
+    fleet, use = pool.state.fleet, {}
+    for name in sorted(fleet.capacities.keys()):
+        use[name] = round(1 - fleet.free(name).sum(dtype=float) / fleet.capacity(name).sum(dtype=float), 4)
+    if devices := int(fleet.devices.usable.sum()):
+        use["gpus"] = round(1 - fleet.devices.free.sum() / (devices * ONE), 4)
+    shares = {name: float(share) for name, share in use.items()}
+    return Sample(pool.seq, pool.clock, int(fleet.count.sum()), pool.waiting, shares)
+
+
+class Cause(Struct):
+    reason: str
+    cause: str
+    count: int
+    latest: Stamp
+    message: str  # the latest one's
+
+
+class Causes:
+    """Counts `FailedToAllocate` and `Waiting` replies."""
+
+    def __init__(self) -> None:
+        self._causes: dict[tuple[str, str], Cause] = {}
+
+    def count(self, entry: Entry, state: State) -> None:
+        reply = msgspec.json.decode(entry.reply)
+        key = reply["reason"], _cause(entry, reply, state)[:_CAUSE_LENGTH]
+        if key not in self._causes and len(self._causes) >= MOST_CAUSES:
+            key = reply["reason"], "others"
+        count = self._causes[key].count if key in self._causes else 0
+        self._causes[key] = Cause(*key, count + 1, Stamp.of(entry), reply["message"])
+
+    def commonest(self) -> list[Cause]:
+        return sorted(self._causes.values(), key=lambda cause: (-cause.count, -cause.latest.seq))
+
+
+def _cause(entry: Entry, reply: dict[str, Any], state: State) -> str:
+    if reply["reason"] != "no_host":
+        return f"{reply['reason'].replace('_', ' ')} on {entry.type}"
+    if not reply.get("closest"):
+        return "no hosts"
+    names = []
+    for rule in _chief_rules(reply["rejected"], len(state.fleet.rows)):
+        family, _, which = rule.partition(".")
+        if family in ("constraints", "policy") and not entry.rancher:
+            terms = msgspec.json.decode(entry.event if family == "constraints" else state.policy.terms)
+            unit = terms["units"][reply["unit"]] if terms.get("type") == "reserve.gang" else terms
+            # A gather's later constraints are those of the units that it merges.
+            rule = "".join(map(_kind, (unit.get("constraints") or ())[int(which) :][:1])) or rule
+        names.append("volumes" if family == "volumes" else rule)
+    return " + ".join(dict.fromkeys(names)) or "its turn in the queue"
+
+
+def _chief_rules(rejected: dict[str, int], hosts: int) -> list[str]:
+    """The rules that the most hosts fail, as many as it takes to account for all of them."""
+    chief = set()
+    for rule in sorted(rejected, key=lambda rule: -rejected[rule]):
+        if hosts > 0:
+            chief.add(rule)
+            hosts -= rejected[rule]
+    return [rule for rule in rejected if rule in chief]
+
+
+def _kind(constraint: dict[str, Any]) -> str:
+    """Rules about company name each application's own label, which would spread one cause over many."""
+    about_company = constraint["kind"] in ("affinity", "anti_affinity", "spread")
+    kept = ("kind", "key", "topology") if about_company else constraint
+    return constraint_text({name: constraint[name] for name in kept if constraint.get(name) is not None})

@@ -1,0 +1,120 @@
+"""`allocator status`: hosts, instances and the queue."""
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from allocator.audit import page
+from allocator.audit import status as statuses
+from allocator.audit.moments import Moment
+from allocator.cli.auditing import (
+    at_option,
+    counted,
+    heading,
+    journal_argument,
+    limit_option,
+    one_pool_option,
+    opened,
+    replacing,
+    show,
+    table,
+)
+from allocator.cli.options import service_options
+from allocator.cli.terminal import safe
+from allocator.engine.failure import listed
+from allocator.protocol.fields import microseconds
+from allocator.services.settings import Settings
+
+
+@click.command()
+@journal_argument
+@one_pool_option
+@at_option("As things stood then")
+@click.option(
+    "--html",
+    metavar="OUT",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write one page with a heat map of the fleet, use over time and the commonest failures.",
+)
+@limit_option(20, "On a terminal, the rows of each table")
+@service_options
+def status(
+    file: BinaryIO | None, pool: str | None, at: Moment, html: Path | None, limit: int | None, settings: Settings
+) -> None:
+    """Show a pool's hosts with their use and problems, its instances, and its queue.
+
+    JOURNAL is a file (- is standard input); without one it reads the live service's.
+    """
+    now = 0 if file else microseconds(int(time.time()))
+    with opened(file, settings, rereading=pool is None) as journal:
+        if html is None:
+            found = statuses.status(journal, pool or journal.usual_pool(), at, now)
+        else:
+            with replacing(html, file, "--html") as out:
+                found = statuses.status(journal, pool or journal.usual_pool(), at, now)
+                out.write(page.render(found).encode())
+    if html is None:
+        show(found, lambda _: _describe(found, limit))
+    else:
+        name = click.format_filename(html)
+        wrote = f"Wrote {name}: pool {found.pool} at entry {found.seq}, {counted(len(found.hosts), 'host')}"
+        show({"output": name, "pool": found.pool, "seq": found.seq}, lambda _: [safe(wrote)])
+
+
+def _describe(found: statuses.Status, limit: int | None) -> Iterator[str]:
+    yield heading(f"Pool {found.pool} at {found.time}, after entry {found.seq}")
+    yield from table(("in use", "", ""), [(name, use.text(name), _percent(use)) for name, use in found.use.items()])
+
+    hosts = sorted(found.hosts, key=statuses.HostStatus.urgency)
+    troubled = sum(bool(host.problems) for host in hosts)
+    names = sorted({name for host in hosts[:limit] for name in host.use})
+    yield from _section(
+        counted(len(hosts), "host") + (f", {troubled:,} with problems" if troubled else ""),
+        ("host", "instances", *names, "taints", "problems"),
+        [
+            (
+                host.id,
+                host.instances,
+                *[host.use[name].text(name) if name in host.use else "" for name in names],
+                ", ".join(host.taints),
+                "; ".join(host.problems.values()),
+            )
+            for host in hosts[:limit]
+        ],
+        len(hosts),
+    )
+    states = ", ".join(f"{count:,} {state}" for state, count in found.states.items())
+    instances = sorted(found.instances, key=lambda each: each["state"] != "lost")[:limit]
+    yield from _section(
+        counted(len(found.instances), "instance") + (f": {states}" if states else ""),
+        ("instance", "state", "host", "owner"),
+        [(each["id"], each["state"], each["host"] or "", each["owner"]) for each in instances],
+        len(found.instances),
+    )
+    yield from _section(
+        f"{counted(len(found.queue), 'unit')} in the queue",
+        ("unit", "state", "priority", "why"),
+        [(listed(each.instances), each.state, each.priority, each.why or "") for each in found.queue[:limit]],
+        len(found.queue),
+    )
+    yield from _section(
+        f"{counted(sum(each.count for each in found.failures), 'request')} refused or made to wait so far",
+        ("times", "cause", "latest event"),
+        [(each.count, each.cause, each.latest.event) for each in found.failures[:limit]],
+        len(found.failures),
+    )
+
+
+def _section(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], total: int) -> Iterator[str]:
+    yield ""
+    yield heading(title)
+    yield from table(columns, rows)
+    if total > len(rows):
+        yield f"  and {total - len(rows):,} more; --limit 0 shows all"
+
+
+def _percent(use: statuses.Use) -> str:
+    return "" if use.share is None else f"{use.share:4.0%}"
