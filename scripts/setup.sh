@@ -2,6 +2,7 @@
 # shellcheck shell=sh
 
 cd "$(dirname "$0")/.." || exit 2
+unset PYTHONDONTWRITEBYTECODE # or each of the many processes that are started compiles the source again
 
 fail() {
     printf '%s\n' "$@" >&2

@@ -17,6 +17,18 @@ from tests.services.process import CannotStart, Process, Sandbox, cache_folder, 
 
 VERSION = "4.4.0"
 
+_QUIET = [
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",  # says when it has started
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+]
+_QUICK_START = [
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+]
+
 
 def jars():
     """The folder of the broker's jars, fetched on first use."""
@@ -63,7 +75,7 @@ class LocalKafka(Sandbox):
         self.ports = [free_port() for _ in range(nodes)]
         self.address = ",".join(f"127.0.0.1:{port}" for port in self.ports)
         self.config = broker_config(nodes) | (config or {})
-        self._jvm = [f"-Xmx{heap}", *([] if optimize else ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])]
+        self._jvm = [f"-Xmx{heap}", *_QUIET, *([] if optimize else _QUICK_START)]
         self._format_options = format_options
 
     def start(self):

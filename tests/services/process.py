@@ -10,11 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 
 START_TIMEOUT = 120  # generous: the machine may be busy, and a process that dies is noticed at once
 
-_ports_given = set()
+_claims = deque()
 
 
 class CannotStart(RuntimeError):
@@ -29,17 +30,23 @@ def program(name, package):
 
 
 def free_port():
-    """A free loopback port below the ephemeral range, so that no client takes it while its server restarts."""
+    """A free loopback port below the ephemeral range, so that no client takes it while its server restarts.
+
+    Holding the UDP port of the same number keeps tests in other processes off it until its server is up.
+    """
+    if len(_claims) >= 100:
+        _claims.popleft().close()
     while True:
-        port = random.SystemRandom().randrange(15000, 32000)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        if port not in _ports_given:
-            _ports_given.add(port)
-            return port
+        address = ("127.0.0.1", random.SystemRandom().randrange(15000, 32000))
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(address)
+            socket.create_server(address).close()
+        except OSError:
+            claim.close()
+        else:
+            _claims.append(claim)
+            return address[1]
 
 
 def wait_until(condition, what, timeout=START_TIMEOUT):
