@@ -36,7 +36,7 @@ class Books:
         self._head = Head()
         self._hashes: list[str] = []  # of the entries since `_head`, which is moved on only when asked for
         self.tail_bytes = 0  # of the entries since the last snapshot
-        self.snapshot_bytes = 0
+        self.snapshot_after = 0.0  # by the event loop's clock
 
     @property
     def head(self) -> Head:

@@ -22,6 +22,8 @@ class _Sparing(logging.Filter):
         if now < self._next.get(place, 0):
             return False
         self._next[place] = now + _REPEAT_SECONDS
+        if record.levelno == logging.ERROR and record.name.startswith("aiokafka"):  # it will try again
+            record.levelno, record.levelname = logging.WARNING, "WARNING"
         if record.exc_info:  # a library's traceback tells an operator nothing more than its last line
             record.msg, record.args = f"{record.getMessage()}: {record.exc_info[1]!r}", ()
             record.exc_info = None

@@ -2,8 +2,8 @@
 
     requests ─▶ decide ─▶ the open batch ─▶ commit to Redis ─▶ publish to Kafka
 
-Deciding fills the open batch for as long as the one before it is being settled, so batches are small when traffic is
-light and large when it is heavy, and nothing waits for one to fill. The books therefore run ahead of what is stored.
+Deciding fills the open batch while the one before it is being settled, so batches are small when traffic is light and
+large when it is heavy, and none waits for requests to arrive. The books therefore run ahead of what is stored.
 That is safe because nobody sees a decision until it is published, and any failure throws the books away.
 """
 
@@ -36,6 +36,7 @@ log = structlog.get_logger()
 _TICK_INTERVAL = 0.2
 _IDLE_INTERVAL = 1.0
 _FIRST_SLICE = 0.25
+_BACKLOG_BATCH = 0.1  # seconds of deciding: in a backlog, smaller batches would spend the core on transactions
 
 
 class BatchLoop:
@@ -47,6 +48,7 @@ class BatchLoop:
         self._ledger_head = recovered.ledger_head
         self._ticks = Ticks(assignment, reader, self._books)
         self._batch = Batch(assignment)
+        self._torn = False  # stays set after a failure in mid-request, when the batch and the books may disagree
         self._has_work = asyncio.Event()
         self._moved_on = asyncio.Event()  # a batch was closed, or published
         self._snapshots: asyncio.Queue[tuple[snapshots.Snapshot, Mark]] = asyncio.Queue()
@@ -62,8 +64,10 @@ class BatchLoop:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             ended = next(task for task in tasks if task.done())
         finally:
-            await end_all(tasks)
-            self._books.pools.clear()  # a traceback could keep them alive while their successors load
+            try:
+                await end_all(tasks)
+            finally:
+                self._books.pools.clear()  # a traceback could keep them alive while their successors load
         if ended.cancelled():
             raise ConnectionError("a request was abandoned")
         ended.result()
@@ -77,21 +81,29 @@ class BatchLoop:
             # One very long decision can make the batch in flight time out. So that this cannot go on for ever, the
             # first batch after a start takes all that it can, and nothing is decided until it is published.
             while self._decide_some(fetched.records, SLICE if self.has_answered else _FIRST_SLICE):
-                self._has_work.set()
+                if self._must_wait() or self._batch.decide_seconds >= _BACKLOG_BATCH:
+                    self._has_work.set()
                 await asyncio.sleep(0)
-                while self._batch.is_full() or not self.has_answered:
+                while self._must_wait():
                     self._moved_on.clear()
                     await self._moved_on.wait()
+            if self._batch.requests:
+                self._has_work.set()
             offset = fetched.next_offset
+
+    def _must_wait(self) -> bool:
+        return self._batch.is_full() or not self.has_answered
 
     def _decide_some(self, records: Iterator[Record], seconds: float) -> bool:
         """Take records until the time is up or the batch is full. False if there were none left."""
         now, batch = asyncio.get_running_loop().time, self._batch
         started, before = now(), batch.requests
+        self._torn = True
         for record in records:
             self._take(record)
             if batch.is_full() or now() - started >= seconds:
                 break
+        self._torn = False
         batch.decide_seconds += now() - started
         return batch.requests > before
 
@@ -133,6 +145,8 @@ class BatchLoop:
         while True:
             await self._has_work.wait()
             async with self.settling:
+                if self._torn:
+                    raise RuntimeError("the open batch is incomplete")
                 batch, head, snapshot = self._batch, self._books.head, self._snapshot_if_due()
                 self._batch = Batch(self._assignment)
                 self._has_work.clear()

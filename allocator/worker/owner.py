@@ -83,8 +83,8 @@ class Owner:
             if self._loop and self._loop.has_answered:
                 self._delay = _FIRST_RETRY
             self._loop = None
-            await reader.stop()
-            await publisher.stop()
+            # Being given up just now must not leave a transaction open, or a producer retrying.
+            await asyncio.shield(asyncio.gather(reader.stop(), publisher.stop()))
 
     def _report(self, error: BaseException) -> None:
         if isinstance(error, Untrusted | JournalError | MissingPlugin):

@@ -20,7 +20,7 @@ from allocator.worker.fetching import Fetched, Record, unpack
 REQUEST_TIMEOUT_MS = 5_000  # a frozen broker would otherwise hold a partition for 40 s
 
 _FETCH_BYTES = 1024 * 1024  # the broker always gives the first batch, however large
-_FETCH_WAIT_MS = 500
+_FETCH_WAIT_MS = 2_000
 _UNCOMMITTED, _COMMITTED = 0, 1
 _LATEST, _EARLIEST = -1, -2
 

@@ -4,10 +4,12 @@ One is written in chunks beside the batch loop, and takes effect in one step at 
 written, so a snapshot never holds an event that Kafka will deliver again.
 """
 
+import asyncio
 import secrets
 import zlib
 from collections.abc import Iterator
 
+import cramjam
 import msgspec
 
 from allocator.ledger.ledger import Ledger
@@ -15,14 +17,16 @@ from allocator.ledger.marks import Manifest, Mark
 from allocator.worker.books import Books
 
 _CHUNK_BYTES = 512 * 1024
+_REST = 10  # times as long as a snapshot took to encode, before the next
 
 # A stored chunk is a MessagePack list of [pool, one of that pool's own chunks], so small pools share a round trip.
+# It is compressed with Zstandard, since one instance is much like the next.
 _pieces = msgspec.msgpack.Decoder(list[tuple[str, bytes]])
 
 
 def is_due(books: Books, least_tail_bytes: int) -> bool:
-    """Waiting until the tail is as large as the snapshot keeps the cost per event the same for any size of state."""
-    return books.tail_bytes >= max(least_tail_bytes, books.snapshot_bytes)
+    """The tail stays as short as it can be while snapshots, of any size, take under a tenth of the time."""
+    return books.tail_bytes >= least_tail_bytes and asyncio.get_running_loop().time() >= books.snapshot_after
 
 
 class Snapshot:
@@ -34,14 +38,17 @@ class Snapshot:
         books.tail_bytes = 0
 
     async def write(self, ledger: Ledger, published: Mark) -> Manifest:
-        token = secrets.token_hex(8)
+        token, now = secrets.token_hex(8), asyncio.get_running_loop().time
         count = size = checksum = 0
-        for chunk in self._chunks():
+        spent, resumed = 0.0, now()
+        for chunk in map(_compress, self._chunks()):
+            spent += now() - resumed
             await ledger.write_chunk(token, count, chunk)
+            resumed = now()
             count, size, checksum = count + 1, size + len(chunk), zlib.crc32(chunk, checksum)
         manifest = Manifest(mark=published, chunks=count, size=size, checksum=checksum)
         await ledger.seal(token, manifest)
-        self._books.snapshot_bytes = size
+        self._books.snapshot_after = now() + _REST * spent
         return manifest
 
     def _chunks(self) -> Iterator[bytes]:
@@ -57,17 +64,21 @@ class Snapshot:
             yield msgspec.msgpack.encode(pieces)
 
 
+def _compress(chunk: bytes) -> bytes:
+    return bytes(cramjam.zstd.compress(chunk, level=1))
+
+
 async def restore(books: Books, ledger: Ledger, manifest: Manifest) -> None:
     checksum = 0
     for index in range(manifest.chunks):
         chunk = await ledger.read_chunk(index) or b""
         checksum = zlib.crc32(chunk, checksum)
         try:
-            pieces = _pieces.decode(chunk)
-        except msgspec.DecodeError:
+            pieces = _pieces.decode(bytes(cramjam.zstd.decompress(chunk)))
+        except (cramjam.DecompressionError, msgspec.DecodeError):
             raise ledger.damaged(f"chunk {index} of its snapshot is missing or unreadable") from None
         for name, piece in pieces:
             books.pool(name).restore(piece)
     if checksum != manifest.checksum:
         raise ledger.damaged("its snapshot has a wrong checksum")
-    books.head, books.snapshot_bytes = manifest.mark.head, manifest.size
+    books.head = manifest.mark.head

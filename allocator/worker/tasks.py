@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection
 from typing import Any
 
-SLICE = 0.001  # seconds of work between turns for heartbeats, and for the many small steps of a transaction
+SLICE = 0.002  # seconds of work between turns for heartbeats, and for the many small steps of a transaction
 
 
 class Pace:
@@ -24,10 +24,16 @@ class Pace:
 
 async def end_all(tasks: Collection[asyncio.Task[Any]], patience: float = 0.05) -> None:
     """Cancel tasks until they end. Once is not enough, since aiokafka can swallow a cancellation."""
+    interrupted = None
     while running := [task for task in tasks if not task.done()]:
         for task in running:
             task.cancel()
-        await asyncio.wait(running, timeout=patience)
+        try:
+            await asyncio.wait(running, timeout=patience)
+        except asyncio.CancelledError as error:  # leaving now would let them outlive their owner
+            interrupted = error
     for task in tasks:
         if not task.cancelled():
             task.exception()  # or asyncio would log it
+    if interrupted:
+        raise interrupted
