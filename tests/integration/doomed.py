@@ -2,10 +2,12 @@
 
 import itertools
 import signal
+from functools import partial
 
 from aiokafka import AIOKafkaProducer
 
 from allocator.cli.main import main
+from allocator.worker import worker
 
 _commit = AIOKafkaProducer.commit_transaction
 _batches = itertools.count(1)
@@ -19,4 +21,5 @@ async def _commit_or_die(producer):
 
 if __name__ == "__main__":
     AIOKafkaProducer.commit_transaction = _commit_or_die
+    worker.Tuning = partial(worker.Tuning, batch_records=50)
     main()

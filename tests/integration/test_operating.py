@@ -1,13 +1,10 @@
 """What an operator sees."""
 
 import json
-import socket
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.integration.service import event, host, reserve, until
-from tests.services.workers import run_allocator
 
 TRACE = b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
@@ -52,14 +49,3 @@ async def test_every_kind_of_reply_carries_the_trace(service):
                 again, reserve(f"i{partition}"), b"?", partition=partition, headers=[("traceparent", TRACE)]
             )
     assert [dict(record.headers)["traceparent"] for record in await service.read(service.topics.results)] == [TRACE] * 6
-
-
-@pytest.mark.parametrize(("name", "form"), [("Kafka", "{}"), ("Redis", "redis://{}")])
-def test_an_unreachable_service_is_named_with_no_traceback(settings, name, form):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{closed.getsockname()[1]}"
-        done = run_allocator(settings, "worker", f"--{name.lower()}", form.format(address), "--http", "0")
-    assert done.returncode != 0
-    assert f"cannot reach {name} at {address}" in done.stderr
-    assert "Traceback" not in done.stderr

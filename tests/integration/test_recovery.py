@@ -8,7 +8,9 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from allocator.services.errors import ServiceError
+from allocator.services.kafka import started
 from allocator.worker.assignment import Tuning
+from allocator.worker.publisher import Publisher, transactional_producer
 from allocator.worker.worker import Worker
 from tests.integration.service import Service, cause_of_stop, event, host, kinds, reserve, states, until
 from tests.services.redis import LocalRedis
@@ -32,8 +34,8 @@ def flush(service, store):
     store.delete(*store.keys(f"{service.settings.prefix}:*"))
 
 
-def set_offset(service, offset, metadata=""):
-    place = TopicPartition(service.topics.requests, service.home, offset, metadata)
+def set_offset(service, offset):
+    place = TopicPartition(service.topics.requests, service.home, offset)
     service.administer("alter_consumer_group_offsets", [ConsumerGroupTopicPartitions(service.group, [place])])
 
 
@@ -59,7 +61,7 @@ async def test_a_redis_that_is_killed_rolled_back_or_flushed_is_rebuilt_with_no_
             redis.kill()
             tickets = await service.send(reserve("while-down", PORT))
             await until(lambda: "retrying" in states(worker))
-            assert f"Redis at 127.0.0.1:{redis.port}" in " ".join(str(each) for each in worker.statuses().values())
+            assert f"Redis at {redis.url}" in str(worker.statuses())
             redis.restore(dump)
             assert kinds(await service.replies(tickets)) == ["FailedToAllocate"]
 
@@ -122,7 +124,9 @@ async def test_a_newer_format_stops_the_partition(service, store, place):
     if place == "redis":
         store.hset(service.key("state"), "format", 2)
     else:
-        set_offset(service, 3, json.dumps({"format": 2, "head": "in some new shape"}))
+        producer = transactional_producer(service.settings, service.home)
+        async with started(Publisher(producer, service.topics, service.group, service.home), service.settings) as newer:
+            await newer.publish({}, 3, json.dumps({"format": 2, "head": "in some new shape"}))
     async with service.worker() as worker:
         assert "upgrade this worker" in await cause_of_stop(worker)
 

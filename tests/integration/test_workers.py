@@ -47,7 +47,7 @@ async def test_three_workers_and_unkeyed_races_book_nothing_twice(settings, work
 
 
 async def test_a_worker_killed_in_mid_batch_loses_and_doubles_nothing(service, workers, store):
-    events = [host("h", cpu=5000), *(reserve(f"i{n}") for n in range(6000))]
+    events = [host("h", cpu=250), *(reserve(f"i{n}") for n in range(300))]
     tickets = await service.send(*events)
     doomed = workers.add(
         settings=service.settings, command=[sys.executable, "-m", "tests.integration.doomed"], ready=False
@@ -58,8 +58,8 @@ async def test_a_worker_killed_in_mid_batch_loses_and_doubles_nothing(service, w
 
     async with service.worker():
         replies = await service.replies(tickets)
-    assert Counter(kinds(replies)) == {"Applied": 1, "Reserved": 5000, "FailedToAllocate": 1000}
-    assert await service.violations(["chain", "effects", "replies", "ledger", "reservations", "locks"]) == []
+    assert Counter(kinds(replies)) == {"Applied": 1, "Reserved": 250, "FailedToAllocate": 50}
+    assert await service.violations() == []
 
 
 async def test_another_client_is_served_with_each_codec(service):

@@ -28,6 +28,8 @@ def main(seeds, first, bug, log):
             if run.violations:
                 failed += 1
                 print(f"seed {seed}: {run.violations[0]}", *(run.log if log else ()), sep="\n", flush=True)
+            if (done := seed - first + 1) % 250 == 0:
+                print(f"{done:,} seeds run, {failed:,} failed", file=sys.stderr)
     for what, count in counts.most_common():
         print(f"{count:>12,}  {what}")
     print(f"{seeds - failed:,} seeds passed and {failed:,} failed, in {time.monotonic() - started:.0f} s")

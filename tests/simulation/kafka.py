@@ -13,7 +13,7 @@ from tests.checker import evidence
 from tests.simulation.clock import wall_clock
 
 TRANSACTION_TIMEOUT = 10
-FETCH_WAIT = 0.5
+FETCH_WAIT = 2
 
 
 @dataclass

@@ -26,7 +26,8 @@ class Process:
         return result
 
     async def _step(self, failure):
-        await asyncio.sleep(self._dice.expovariate(500))
+        if self._dice.random() < 0.4:
+            await asyncio.sleep(self._dice.expovariate(200))
         if not self.dead and self.awake.is_set():
             self._world.disturb(self)
         await self.awake.wait()

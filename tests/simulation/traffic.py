@@ -1,4 +1,4 @@
-"""A few dozen events that fight over two small hosts, sent as careless producers send them."""
+"""A few events that fight over two small hosts, sent as careless producers send them."""
 
 import json
 
@@ -9,7 +9,7 @@ HOSTS = ("a", "b")
 
 def traffic(dice, partitions, count):
     """(partition, key, value) records. Some repeat, some are malformed, and some take a detour, so arrive late."""
-    pools = dice.sample([f"pool-{n}" for n in range(8)], 2)
+    pools = dice.sample([f"pool-{n}" for n in range(8)], 1 + count // 16)
     events = [(pool, event) for pool in pools for event in _fleet()]
     events += [(dice.choice(pools), _event(dice)) for _ in range(count)]
     sent = []
@@ -36,11 +36,11 @@ def _fleet():
 
 
 def _host(name):
-    return {"type": "host.put", "host": {"id": name, "resources": {"cpu": 3}, "gpus": [{"id": "0", "model": "m"}]}}
+    return {"type": "host.put", "host": {"id": name, "resources": {"cpu": 2}, "gpus": [{"id": "0", "model": "m"}]}}
 
 
 def _event(dice):
-    name, host, roll = f"i{dice.randrange(10)}", dice.choice(HOSTS), dice.random()
+    name, host, roll = f"i{dice.randrange(6)}", dice.choice(HOSTS), dice.random()
     if roll < 0.55:
         wants = [{}, {"ports": ["80:80"]}, {"ports": ["10.0.0.1:80:80"]}, {"volumes": ["data"]}, {"gpus": [{}]}]
         terms = [{}, {"wait": True}, {"move": "on_failure"}, {"ttl": 0.3}]

@@ -25,7 +25,7 @@ from tests.simulation.process import Observer, Process
 from tests.simulation.redis import Disk, Link
 from tests.simulation.traffic import traffic
 
-EVENTS = 30
+EVENTS = (8, 8, 8, 8, 12, 12, 24)  # many short runs find more than a few long ones
 PATIENCE = 60  # simulated seconds of calm in which everything must be answered
 FAULTS = (
     *("refused call", "call that lands late", "lost reply"),
@@ -64,9 +64,9 @@ class World:
         self.dice = dice = random.Random(seed)
         self._client, self._code = client, code
         self._prefix, self._topics = f"simulation-{uuid.uuid4().hex}", Topics("simulation")
-        self._partitions = dice.choice([1, 2, 2, 3])
+        self._partitions = dice.choice([1, 1, 1, 2, 2, 3])
         self._tuning = Tuning(dice.choice([1, 4, 2000]), dice.choice([2000, 10**6]), dice.choice([3000, 10**6]))
-        self._rates = {fault: dice.choice([0, 0, 0.001, 0.004, 0.012]) for fault in FAULTS}
+        self._rates = {fault: dice.choice([0, 0, 0.002, 0.008, 0.02]) for fault in FAULTS}
         self._broker = Broker(dice)
         self.disk = Disk(client, self._prefix, self._partitions)
         self._dumps = []
@@ -88,8 +88,8 @@ class World:
         return Evidence(*topics, await self._read_redis())
 
     def strikes(self, fault):
-        struck = self.dice.random() < self._rates.get(fault, 0)
-        self.faults[fault] += struck
+        if struck := self.dice.random() < self._rates.get(fault, 0):
+            self.faults[fault] += 1
         return struck
 
     def disturb(self, process):
@@ -136,7 +136,8 @@ class World:
         process.owner = Owner(assignment, self._settled, lambda error: explain(error, SETTINGS))
 
     async def _send(self):
-        for number, (partition, key, value) in enumerate(traffic(self.dice, self._partitions, EVENTS)):
+        count = self.dice.choice(EVENTS)
+        for number, (partition, key, value) in enumerate(traffic(self.dice, self._partitions, count)):
             self._broker.append((self._topics.requests, partition), key, value, [("correlation-id", b"%d" % number)])
             if self.dice.random() < 0.4:
                 await asyncio.sleep(self.dice.expovariate(15))
