@@ -6,20 +6,24 @@ good. Senders control both, so the worker unpacks its own fetches, and such a re
 
 import mmap
 import struct
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cramjam
 import msgspec
+from aiokafka.codec import gzip_decode, lz4_decode, snappy_decode, zstd_decode
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBatch
+from aiokafka.record.util import decode_varint_py
 
 from allocator.services.journal_topic import Headers
 
 MAX_INFLATED_BYTES = 64 * 1024 * 1024
 
 _PREAMBLE = struct.Struct(">qi")  # base offset, and the length of all that follows
-_HEADER_BYTES = 61
+_HEADER_BYTES, _CODEC_AT = 61, 22
+_DECODERS: list[Any] = [bytes, gzip_decode, snappy_decode, lz4_decode, zstd_decode]
 # By Kafka's codec number. Snappy is absent: it cannot inflate a batch that Kafka accepts to the limit.
 _CODECS: dict[int, Any] = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
 
@@ -43,7 +47,7 @@ def unpack(data: bytes, offset: int, aborted: Sequence[tuple[int, int]], end_off
     """The committed records from `offset` on. `aborted` has the producer and first offset of aborted transactions."""
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting: set[int] = set()
-    committed = []
+    committed: deque[tuple[Any, bytes]] = deque()
     next_offset = offset
     for raw in _whole_batches(data):
         batch = DefaultRecordBatch(raw)
@@ -69,9 +73,9 @@ def _whole_batches(data: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _records(batches: list[tuple[Any, bytes]], offset: int) -> Iterator[Record]:
+def _records(batches: deque[tuple[Any, bytes]], offset: int) -> Iterator[Record]:
     while batches:
-        batch, raw = batches.pop(0)
+        batch, raw = batches.popleft()
         try:
             if batch.compression_type in _CODECS:
                 _check_inflation(batch.compression_type, raw)
@@ -80,12 +84,33 @@ def _records(batches: list[tuple[Any, bytes]], offset: int) -> Iterator[Record]:
                     yield Record(record.offset, record.timestamp, record.key, record.value, record.headers)
                     offset = record.offset + 1
             continue
+        except UnicodeDecodeError:
+            yield from (record for record in _one_by_one(batch, raw) if record.offset >= offset)
+            continue
         except cramjam.DecompressionError:
             flaw = f"its Kafka batch inflates to more than the limit of {MAX_INFLATED_BYTES:,} bytes"
         except (CorruptRecordException, ValueError) as error:
             flaw = f"its Kafka batch cannot be decoded ({type(error).__name__})"
         for unread in range(max(offset, batch.base_offset), batch.next_offset):
             yield Record(unread, batch.max_timestamp, None, None, flaw=flaw)
+
+
+def _one_by_one(batch: Any, raw: bytes) -> Iterator[Record]:
+    """Brokers take any bytes as a header's name, and aiokafka stops at one that is not text. Give it each alone."""
+    body = bytes(_DECODERS[batch.compression_type](raw[_HEADER_BYTES:]))
+    header = bytearray(raw[:_HEADER_BYTES])
+    header[_CODEC_AT] &= ~0b111
+    header[-4:] = (1).to_bytes(4)  # the count of records
+    end = 0
+    for offset in range(batch.base_offset, batch.next_offset):
+        start, (length, content) = end, decode_varint_py(body, end)
+        end = content + length
+        try:
+            (record,) = DefaultRecordBatch(bytes(header) + body[start:end])
+        except UnicodeDecodeError:
+            yield Record(offset, batch.max_timestamp, None, None, flaw="the name of one of its headers is not UTF-8")
+        else:
+            yield Record(offset, record.timestamp, record.key, record.value, record.headers)
 
 
 def _check_inflation(codec: int, raw: bytes) -> None:

@@ -1,6 +1,8 @@
 import json
 
 import confluent_kafka
+from aiokafka import AIOKafkaProducer
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 from allocator.worker.fetching import MAX_INFLATED_BYTES
 from tests.integration.service import host, kinds, reserve, until
@@ -32,6 +34,28 @@ async def test_records_that_inflate_past_the_limits_cost_only_themselves(service
     assert "inflates to more than the limit" in bomb["message"]
     letters = await service.read(service.topics.dead_letters)
     assert [dict(each.headers).get("allocator-truncated") for each in letters] == [b"10000000", None]
+
+
+class NotText(str):
+    def encode(self, *_):
+        return b"\xff"
+
+
+async def test_a_header_name_that_is_not_text_costs_only_its_record(service):
+    codecs = range(5)
+    async with AIOKafkaProducer(bootstrap_servers=service.settings.kafka) as producer:
+        for codec in codecs:
+            batch = producer.create_batch()
+            batch._builder = _DefaultRecordBatchBuilderPy(2, codec, 0, -1, -1, 0, 100_000)  # the C one wants a real str
+            for name in ("before", NotText("?"), "after"):
+                value = json.dumps(host("h") | {"meta": {"padding": "x" * 1000}}).encode()
+                batch.append(timestamp=None, key=None, value=value, headers=[(name, None)])
+            await (await producer.send_batch(batch, service.topics.requests, partition=service.home))
+    async with service.worker():
+        await service.ask(host("h"))
+    *replies, _ = [json.loads(record.value) for record in await service.read(service.topics.results)]
+    assert kinds(replies) == ["Applied", "InvalidEvent", "Applied"] * len(codecs)
+    assert "headers is not UTF-8" in replies[1]["message"]
 
 
 async def test_no_name_reaches_another_pools_keys_or_locks(service, store):
