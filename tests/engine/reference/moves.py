@@ -27,6 +27,8 @@ def review(world, units):
         movable = unit.move != "never" and not unit.any_in("running")
         if movable and cause in ("lost_capacity", "not_served") and not move(world, unit, unit.host, cause):
             placing.lose(world, unit)
+        if movable and cause == "cordoned" and unit.move == "on_cordon":
+            move(world, unit, unit.host, cause)
 
 
 def move(world, unit, origin, cause):

@@ -54,6 +54,6 @@ class Reference:
             reply = {"type": "Applied"} | (HANDLERS[event["type"]](world, event) or {})
         except Refused as refusal:
             reply = {"type": "FailedToAllocate", **refusal.fields}
-        if reply["type"] not in ("FailedToAllocate", "Prioritized", "Waiting"):
+        if reply["type"] not in ("FailedToAllocate", "Prioritized"):
             moves.serve_queue(world)
         return reply | {"seq": world.seq} | world.effects

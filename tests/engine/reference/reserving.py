@@ -43,6 +43,8 @@ def reserve(world, request):
     for one in unit.members:
         if one.host not in (None, option.host.id):
             world.note("moved", {"instance": one.id, "from": one.host, "to": option.host.id, "problem": "gathered"})
+        elif one.host is None and one.spec not in specs:
+            world.note("placed", {"instance": one.id, "host": option.host.id})
     placing.place(world, unit, ask, option)
     if request.get("start"):
         placing.run(world, unit.members)
@@ -72,10 +74,10 @@ def _is_held(world, id):
 
 
 def _read(world, request):
-    """The request's descriptions, and the instances among them that are held or waiting."""
+    """The request's descriptions, and the instances among them that count as known."""
     specs = [Spec.parse(body) for body in request["instances"]]
     known = [world.instances[spec.id] for spec in specs if spec.id in world.instances]
-    known = [one for one in known if one.state != "lost"]
+    known = [one for one in known if one.state != "lost" or request.get("gather")]
     if "host" in request:
         world.host(request["host"])
     described = [spec for spec in specs if not (request.get("start") and _is_held(world, spec.id))]
@@ -93,7 +95,7 @@ def _check_same(request, specs, known):
 
 def _check_again(request, specs, known):
     host = known[0].host
-    if len(known) < len(specs) or any(one.host != host for one in known):
+    if (len(known) < len(specs) and not (host and request.get("start"))) or any(one.host != host for one in known):
         raise Refused("conflict")
     if host is None and set(known) != set(known[0].unit.members):
         raise Refused("conflict")
@@ -106,11 +108,33 @@ def _check_again(request, specs, known):
 def _again(world, request, specs, known):
     _check_again(request, specs, known)
     if known[0].state == "waiting":
-        return {"type": "Waiting"}
+        return {"type": "Waiting", **_why_waiting(world, known[0].unit)}
+    if len(known) < len(specs):
+        return _start_with_newcomers(world, request, specs, known)
     if request.get("start"):
         placing.check_ports_back(world, known)
         placing.run(world, known)
     return _reserved(known) | {"relaxed": []} | _explain_again(request, known)
+
+
+def _why_waiting(world, unit):
+    try:
+        ask, view = _ask(world, unit.request, [one.spec for one in unit.members], [])
+        placing.check_quota(world, unit.owner, placing.usage(ask.specs))
+    except Refused as refusal:
+        return refusal.fields
+    return {"reason": "no_host", **choice.why_none(choice.survey(view, ask))}
+
+
+def _start_with_newcomers(world, request, specs, known):
+    trial = copy.deepcopy(world)
+    held = [trial.instances[one.id] for one in known]
+    placing.check_ports_back(trial, held)
+    placing.run(trial, held)
+    newcomers = [body for body in request["instances"] if not _is_held(world, body["id"])]
+    reply = reserve(trial, request | {"instances": newcomers, "wait": False})
+    vars(world).update(vars(trial))
+    return reply | _reserved([world.instances[spec.id] for spec in specs])
 
 
 def _explain_again(request, known):
