@@ -9,6 +9,7 @@ instance that exits. To run real work, replace `Machine`.
 import argparse
 import asyncio
 import json
+import logging
 import sys
 from hashlib import sha256
 from pathlib import Path
@@ -130,6 +131,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--pool", default="default")
     parser.add_argument("--interval", type=float, default=10, help="seconds between reports")
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each attempt to reconnect
     try:
         asyncio.run(main(**vars(parser.parse_args())))
     except (ServiceError, FailedToAllocate) as error:

@@ -1,7 +1,6 @@
 """`allocator watch`: what an agent sees."""
 
 import asyncio
-from codecs import BOM_UTF8
 from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any, BinaryIO
@@ -9,39 +8,35 @@ from typing import Any, BinaryIO
 import click
 import msgspec
 
-from allocator.cli.lines import file_size
+from allocator.audit.source import Journal
+from allocator.cli.auditing import journal_argument, opened
 from allocator.cli.options import pool_option, service_options, timeout_option
 from allocator.cli.replies import VERDICT_WIDTH, port_text
-from allocator.cli.terminal import Failure, Progress, for_people, print_json_lines, print_lines, safe
+from allocator.cli.terminal import Progress, for_people, print_json_lines, print_lines, safe
 from allocator.client import CaughtUp, Change, Current, Gone, Reservation, Settings, watching
-from allocator.engine.journal import JournalError, read_entry
 from allocator.engine.pool import Pool
 from allocator.engine.reservations import reservations
 
 
 @click.command()
-@click.argument("journal", type=click.File("rb"), required=False)
+@journal_argument
 @click.option("--host", metavar="ID", help="Only what is held on this host.  [default: the whole pool]")
 @pool_option
 @click.option("--once", is_flag=True, help="Print the current reservations, and stop.")
 @timeout_option
 @service_options
-def watch(
-    journal: BinaryIO | None, host: str | None, pool: str, once: bool, timeout: float, settings: Settings
-) -> None:
+def watch(file: BinaryIO | None, host: str | None, pool: str, once: bool, timeout: float, settings: Settings) -> None:
     """Print the current reservations, a mark once caught up, and then each change.
 
     It follows the live service until it is interrupted. Given a JOURNAL file, it prints what a watch that began
     before the first event would have seen, or with --once, what stood after the last.
     """
     view = watching.View(pool, host)
-    if journal is None:
+    if file is None:
         asyncio.run(_watch_service(settings, pool, view, once, timeout))
         return
-    try:
-        _watch_journal(journal, pool, view, once)
-    except JournalError as error:
-        raise Failure(f"{journal.name}: {error}") from error
+    with opened(file, settings) as journal:
+        _watch_journal(journal, Pool(pool), view, once)
 
 
 async def _watch_service(settings: Settings, pool: str, view: watching.View, once: bool, patience: float) -> None:
@@ -53,22 +48,11 @@ async def _watch_service(settings: Settings, pool: str, view: watching.View, onc
                     return
 
 
-def _watch_journal(journal: BinaryIO, name: str, view: watching.View, once: bool) -> None:
-    pool, others, done = Pool(name), set(), 0
-    with Progress("entries", file_size(journal)) as progress:
-        for line in journal:
-            done += len(line)
-            progress.advance(done=done)
-            if not (entry := line.removeprefix(BOM_UTF8).strip()):
-                continue
-            if (owner := read_entry(entry).pool) != name:
-                others.add(owner)
-                continue
-            changes = view.fold(reservations(name, pool.fold(entry)))
-            if not once:
-                _print([CaughtUp(), *changes] if pool.seq == 1 else changes)
-    if others and not pool.seq:
-        raise Failure(f"{journal.name} has no pool {name}; give --pool one of: {', '.join(sorted(others))}")
+def _watch_journal(journal: Journal, pool: Pool, view: watching.View, once: bool) -> None:
+    for line in journal.lines(pool.name):
+        changes = view.fold(reservations(pool.name, pool.fold(line)))
+        if not once:
+            _print([CaughtUp(), *changes] if pool.seq == 1 else changes)
     if once or not pool.seq:
         _print(view.opening())
 

@@ -7,9 +7,12 @@ from codecs import BOM_UTF8
 
 import pytest
 
+from allocator.client.exchange import Exchange
 from allocator.protocol.limits import MAX_EVENT_BYTES
+from allocator.services.reading import read_partition
 from allocator.services.topics import ensure_topics
 from tests.cli.terminal import ask, child, decoded, invoke, jsonl
+from tests.schemas.validators import validator
 from tests.services.workers import ALLOCATOR, environment
 
 
@@ -39,6 +42,33 @@ def test_send_prints_what_run_prints(service, pool, tmp_path, monkeypatch):
     ran, sent = invoke("run", tmp_path / "events"), invoke("send", tmp_path / "events", env=environment(service))
     assert (sent.exit_code, sent.stdout, sent.stderr) == (1, ran.stdout, ran.stderr)
     assert len(decoded(sent.stdout)) == 309
+
+
+async def test_what_a_worker_publishes_meets_the_schemas(service, pool):
+    events = [
+        {"type": "host.put", "host": {"id": "a", "gpus": [{"id": "g"}]}},
+        {"type": "reserve", "instances": [{"id": "web", "ports": ["80"], "gpus": [{"share": 0.5}]}]},
+        {"type": "tock"},
+    ]
+    async with Exchange(service, patience=60) as exchange:
+        for number, event in enumerate(events):
+            await (await exchange.submit(json.dumps({"id": f"e{number}", "pool": pool, **event}).encode()))
+        partition = exchange.partition(pool)
+
+    async def published(topic):
+        batches = read_partition(service, f"{service.prefix}.{topic}", partition)
+        return [record async for batch in batches for record in batch if record.key.split(b"/")[0] == pool.encode()]
+
+    for topic, schema, count in [
+        ("results", "reply", 3),
+        ("journal", "journal-entry", 2),
+        ("reservations", "reservation", 1),
+    ]:
+        values = [json.loads(record.value) for record in await published(topic)]
+        assert [list(validator(schema).iter_errors(value)) for value in values] == [[]] * count
+    (letter,) = await published("dead-letters")
+    ours = {name: value.decode() for name, value in letter.headers if name.startswith("allocator-")}
+    validator("dead-letter-headers").validate(ours)
 
 
 def test_send_answers_line_by_line_and_ctrl_c_ends_it_quietly(service, pool):

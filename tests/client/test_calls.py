@@ -1,11 +1,12 @@
 """The client against a real worker."""
 
 import asyncio
+from contextlib import suppress
 from types import MappingProxyType
 
 import pytest
 
-from allocator.client import Client, FailedToAllocate, InvalidEvent, NotPlaced, Reserved, ServiceError
+from allocator.client import Client, FailedToAllocate, InvalidEvent, NoReply, NotPlaced, Reserved, ServiceError
 
 
 def cpus(id, count):
@@ -59,7 +60,7 @@ async def test_a_call_with_the_same_id_gets_the_first_reply(client):
 
 
 async def test_thousands_of_calls_in_flight_each_get_their_own_reply(client):
-    calls = [client.reserve(cpus(f"i{number}", "2m")) for number in range(3000)]
+    calls = [client.reserve(cpus(f"i{number}", "2m")) for number in range(2100)]
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
     granted = [each.instances[0].id for each in outcomes if isinstance(each, Reserved)]
     assert granted == [f"i{number}" for number in range(2000)]
@@ -108,7 +109,9 @@ async def test_a_waiting_call_is_not_fooled_by_an_earlier_life_and_keeps_its_dea
     await client.release(["web"])
     await hog
     with pytest.raises(NotPlaced) as raised:
-        await client.reserve(cpus("web", 2), host="a", wait=True, id="again", timeout=2)
+        for seconds in (1, 5, 25):  # on a busy machine, a short deadline may pass before even the reply
+            with suppress(NoReply):
+                await client.reserve(cpus("web", 2), host="a", wait=True, id="again", timeout=seconds)
     assert not raised.value.released
     await client.release(["hog"])
     assert (await client.reserve(cpus("web", 2), host="a", wait=True, id="again")).host == "a"

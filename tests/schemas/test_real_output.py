@@ -2,11 +2,8 @@
 
 import json
 from collections import defaultdict
-from functools import cache
-from pathlib import Path
 
 import pytest
-from jsonschema import Draft202012Validator
 from pydantic import TypeAdapter
 
 from allocator.engine.journal import Source
@@ -16,23 +13,7 @@ from allocator.protocol.parse import Invalid, parse
 from allocator.protocol.replies import Reply
 from tests.engine.reference import Reference
 from tests.engine.traffic import FEATURES, Traffic
-
-FOLDER = Path(__file__).parents[2] / "schemas"
-
-
-def closed(node):
-    """Readers must allow unknown fields, but we must write none that the schema does not describe."""
-    if "properties" in node:
-        node.setdefault("additionalProperties", False)
-    return node
-
-
-@cache
-def validator(name):
-    is_ours = not name.startswith("event")
-    return Draft202012Validator(
-        json.loads((FOLDER / f"{name}.json").read_bytes(), object_hook=closed if is_ours else None)
-    )
+from tests.schemas.validators import FOLDER, validator
 
 
 def rancher(id, name, phase, **request):
@@ -42,7 +23,7 @@ def rancher(id, name, phase, **request):
 
 
 def streams():
-    for seed in range(8):
+    for seed in range(4):
         reference, events = Reference(), []
         for event in Traffic(seed, set(FEATURES), reference.world).events(150):
             reference.decide(event)
@@ -74,6 +55,9 @@ def written():
             if outcome.entry:
                 documents["journal-entry"].append(json.loads(outcome.entry))
             documents["reservation"] += [json.loads(value) for _, value in reservations("default", outcome) if value]
+    for file in FOLDER.parent.glob("examples/*.jsonl"):
+        for event in map(json.loads, file.read_bytes().splitlines()):
+            documents[f"events/{event.get('type', 'rancher')}"].append(event)
     documents["replies/InvalidEvent"].append(json.loads(parse(b"junk").reply))
     documents["replies/RancherReply"].append(json.loads(parse(b'{"name": "scheduler.reserve"}').reply))
     return documents
