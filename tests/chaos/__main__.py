@@ -17,8 +17,8 @@ from tests.services.workers import Workers
 
 @click.command()
 @click.option("--events", type=click.IntRange(0), default=100_000, show_default=True, help="Send at least this many.")
-@click.option("--faults", type=click.IntRange(0), default=51, show_default=True, help="Inject this many.")
-@click.option("--rate", type=click.IntRange(50), default=200, show_default=True, help="Events a second, under faults.")
+@click.option("--faults", type=click.IntRange(0), default=57, show_default=True, help="Inject this many.")
+@click.option("--rate", type=click.IntRange(50), default=100, show_default=True, help="Events a second, under faults.")
 @click.option("--brokers", type=click.Choice([1, 3]), default=3, show_default=True)
 @click.option("--seed", default=1, show_default=True, help="Fixes the traffic and the order of faults, not the timing.")
 def main(brokers, **plan):
@@ -53,7 +53,8 @@ def _print(report, seconds):
     evidence = report.evidence
     click.echo(
         f"\n{report.events:,} events, {len(evidence.results):,} replies, {len(evidence.journal):,} journal entries "
-        f"and {len(evidence.reservations):,} reservation records in {seconds:.0f} s"
+        f"and {len(evidence.reservations):,} reservation records in {seconds:.0f} s\n"
+        f"{report.snapshots:,} snapshots were written, and a partition's Redis was rebuilt {report.rebuilds:,} times"
     )
 
 

@@ -57,6 +57,22 @@ def restart_all_brokers(rig):
     rig.kafka.wait_in_sync()
 
 
+def pause_broker(rig):
+    _pause(rig.dice.choice(rig.kafka.nodes))
+    rig.kafka.wait_in_sync()
+
+
+def pause_redis(rig):
+    """Past the command timeout, so that commits which the workers have given up on are carried out after all."""
+    _pause(rig.redis.process)
+
+
+def _pause(server):
+    server.pause()
+    time.sleep(LEAST_PAUSE)
+    server.resume()
+
+
 def kill_redis(rig):
     rig.redis.kill()
     time.sleep(1)
@@ -99,6 +115,8 @@ FAULTS = {
     "worker killed, Redis put back": kill_worker_and_roll_back_redis,
     "broker killed, Redis flushed": restart_broker_and_flush_redis,
     "all brokers killed and restarted": restart_all_brokers,
+    "broker paused": pause_broker,
+    "Redis paused": pause_redis,
 }
 
 

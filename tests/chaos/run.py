@@ -1,7 +1,9 @@
 """One chaos run: start everything, inject faults under load, then hand the evidence to the checker."""
 
 import asyncio
+import json
 import random
+import sys
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -15,9 +17,10 @@ from tests.checker.evidence import Evidence, Violation
 from tests.checker.gather import gather
 from tests.checker.promises import check
 from tests.services.process import wait_until
-from tests.services.workers import run_allocator
+from tests.services.workers import ALLOCATOR, run_allocator
 
 CATCH_UP_RATE = 2000
+COMMANDS = [ALLOCATOR, ALLOCATOR, [sys.executable, "-m", "tests.chaos.eager_worker"]]
 
 
 @dataclass
@@ -26,6 +29,8 @@ class Report:
     recoveries: dict[str, list[float]]  # for each fault of a kind, the longest that any event waited for its reply
     evidence: Evidence
     violations: list[Violation]
+    snapshots: int
+    rebuilds: int  # of a partition's part of Redis, from the journal topic
 
 
 def settings_for(kafka, redis):
@@ -37,7 +42,9 @@ def run(kafka, redis, workers, *, events, faults, rate, seed, say=print):
     settings = workers.settings
     dice = random.Random(seed)
     partitions = asyncio.run(ensure_topics(settings))
-    for worker in [workers.add(ready=False, PYTHONHASHSEED=n) for n in (1, 2, 3)]:
+    for number, command in enumerate(COMMANDS, 1):
+        workers.add(command=command, ready=False, PYTHONHASHSEED=number)
+    for worker in workers:
         worker.wait_ready()
     recoveries = defaultdict(list)
     with Load(settings, partitions, traffic(seed, pool_names(partitions)), rate) as load:
@@ -62,7 +69,11 @@ def run(kafka, redis, workers, *, events, faults, rate, seed, say=print):
     problems += _stop(workers)
     say("Checking the topics and Redis")
     evidence = asyncio.run(gather(settings))
-    return Report(load.sent, recoveries, evidence, problems + check(evidence) + _replay(settings))
+    logs = "".join(worker.log_file.read_text() for worker in workers)
+    problems += [Violation("service", line[:2000]) for line in logs.splitlines() if "partition stopped" in line]
+    problems += check(evidence) + _replay(settings, evidence.redis.heads)
+    snapshots, rebuilds = logs.count("wrote a snapshot"), logs.count("rebuilt from the journal")
+    return Report(load.sent, recoveries, evidence, problems, snapshots, rebuilds)
 
 
 def _stop(workers):
@@ -73,7 +84,9 @@ def _stop(workers):
     ]
 
 
-def _replay(settings):
+def _replay(settings, heads):
     """As an auditor would, in a process whose sets and hashes are ordered unlike any worker's."""
     done = run_allocator(settings, "replay", timeout=900, PYTHONHASHSEED=4)
-    return [Violation("allocator replay", (done.stdout + done.stderr)[-2000:])] if done.returncode else []
+    if done.returncode == 0 and {each["pool"]: each["head"] for each in json.loads(done.stdout)["pools"]} == heads:
+        return []
+    return [Violation("allocator replay", f"it did not reach Redis's heads: {(done.stdout + done.stderr)[-2000:]}")]

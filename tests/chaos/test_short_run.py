@@ -18,12 +18,13 @@ def test_nothing_is_lost_or_doubled_and_the_journal_replays():
         try:
             report = run(kafka, redis, workers, events=5000, faults=6, rate=100, seed=1)
         finally:
-            logs = "".join(worker.log_file.read_text() for worker in workers)
-            print(logs[-20_000:])
+            for worker in workers:
+                print(f"--- {worker.name}\n{worker.log[-6000:]}")
     assert report.violations == []
 
     # The faults bit, and the traffic fought over the hosts.
     assert report.recoveries.keys() == set(list(FAULTS)[:6])
-    assert logs.count("rebuilt from the journal") >= 2
+    assert report.rebuilds >= 2
+    assert report.snapshots
     replies = Counter(json.loads(record.value)["type"] for record in report.evidence.results)
     assert all(replies[kind] for kind in ("Reserved", "Waiting", "FailedToAllocate", "Released", "InvalidEvent"))

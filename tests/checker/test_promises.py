@@ -1,17 +1,17 @@
 """Every check can fail: the evidence of a real, faultless run passes, and each way of spoiling it is caught."""
 
 import asyncio
-import copy
 import itertools
 import json
 import uuid
+from dataclasses import replace
 
 import pytest
 
 from allocator.services.settings import Settings
 from tests.chaos.load import Load
 from tests.chaos.traffic import traffic
-from tests.checker.evidence import Record
+from tests.checker.evidence import Record, Stored
 from tests.checker.gather import gather
 from tests.checker.promises import CHECKS, check
 from tests.services.process import wait_until
@@ -30,6 +30,12 @@ def evidence(kafka, redis):
             wait_until(lambda: len(load.waits) == load.sent, "the replies")
         assert worker.stop() == 0
     return asyncio.run(gather(settings))
+
+
+def copy(evidence):
+    """New lists and tables, which is deep enough: no damage below edits a record in place."""
+    topics = {name: list(records) for name, records in vars(evidence).items() if name != "redis"}
+    return replace(evidence, **topics, redis=Stored(*map(dict, vars(evidence.redis).values())))
 
 
 def first(records, text=b'"Reserved"'):
@@ -102,6 +108,6 @@ def test_a_faultless_run_passes(evidence):
 
 @pytest.mark.parametrize(("name", "finding", "spoil"), DAMAGE, ids=[f"{name}: {text}" for name, text, _ in DAMAGE])
 def test_damage_is_found(evidence, name, finding, spoil):
-    spoiled = copy.deepcopy(evidence)
+    spoiled = copy(evidence)
     spoil(spoiled)
     assert any(finding in violation.detail for violation in check(spoiled, only=[name]))
