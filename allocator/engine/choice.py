@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.engine.ask import Ask
-from allocator.engine.columns import Column, Mask, Rows, lowest
+from allocator.engine.columns import Column, Mask, Rows, leading, lowest
 from allocator.engine.ranking import first_by_rank, keys_for
 from allocator.engine.rules import rules_for
 
@@ -28,15 +28,19 @@ class Choice:
         rows = self._least_relaxed()
         return first_by_rank(self.ask, rows) if len(rows) else None
 
-    def ranked(self, limit: int) -> list[int]:
+    def leaders(self, limit: int) -> Rows:
         """The first rows that pass, best first; all of them if `limit` is 0."""
-        rows = self.passing.nonzero()[0]
-        if len(rows) > 1:
-            columns = [self.penalty(rows)] if self.soft else []
-            columns += [column for _, key in keys_for(self.ask) for column in key(self.ask, rows)]
-            columns.append(self.ask.fleet.order.take(rows))
-            rows = rows[np.lexsort(columns[::-1])]
-        ranked: list[int] = rows[: limit or None].tolist()
+        rows = self._ideal()
+        if self.soft and not 0 < limit <= len(rows):
+            rows = self.passing.nonzero()[0]
+        if len(rows) < 2:
+            return rows
+        columns = [self.penalty(rows)] if self.soft else []
+        columns += [column for _, key in keys_for(self.ask) for column in key(self.ask, rows)]
+        return leading(rows, [*columns, self.ask.fleet.order.take(rows)], limit)
+
+    def ranked(self, limit: int) -> list[int]:
+        ranked: list[int] = self.leaders(limit).tolist()
         return ranked
 
     def relaxed(self, row: int) -> list[str]:
@@ -49,11 +53,15 @@ class Choice:
             penalty += ~rule.passes.take(rows) * rule.weight
         return penalty
 
-    def _least_relaxed(self) -> Rows:
+    def _ideal(self) -> Rows:
+        """The rows that pass every rule."""
         ideal = self.passing
         for rule in self.soft:
             ideal = ideal & rule.passes
-        rows = ideal.nonzero()[0]
+        return ideal.nonzero()[0]
+
+    def _least_relaxed(self) -> Rows:
+        rows = self._ideal()
         if self.soft and not len(rows):
             rows = self.passing.nonzero()[0]
             return lowest(rows, self.penalty(rows)) if len(rows) else rows

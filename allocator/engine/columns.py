@@ -1,6 +1,6 @@
 """Arrays with one item a row, and the sparse index that most of them are made from."""
 
-from collections.abc import Hashable, Iterable, KeysView, Mapping
+from collections.abc import Hashable, Iterable, KeysView, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -35,6 +35,23 @@ def lowest(rows: Rows, *columns: NDArray[Any]) -> Rows:
         rows = rows.take(ties)
         columns = tuple([column.take(ties) for column in columns[1:]])
     return rows
+
+
+def leading(rows: Rows, columns: Sequence[NDArray[Any]], limit: int) -> Rows:
+    """The first `limit` rows in order, or all if that is 0. Only those are sorted. The last column has no ties."""
+    if 0 < limit < len(rows):
+        ahead: list[Rows] = []
+        tied = np.arange(len(rows))
+        for column in columns:
+            values = column.take(tied) if len(tied) < len(rows) else column
+            last = np.partition(values, limit - 1)[limit - 1]
+            ahead.append(tied[values < last])
+            tied, limit = tied[values == last], limit - len(ahead[-1])
+            if len(tied) == limit:
+                break
+        kept = np.concatenate([*ahead, tied])
+        rows, columns = rows.take(kept), [column.take(kept) for column in columns]
+    return rows.take(np.lexsort(columns[::-1]))
 
 
 class Tally:

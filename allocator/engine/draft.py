@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from allocator.engine.shortlist import Shortlist
 from allocator.engine.state import State
 from allocator.engine.witness import Witness
 from allocator.protocol.records import AnyChange, Demand, Host, HostGone, Instance, InstanceGone, Volume, VolumeGone
@@ -16,10 +17,25 @@ class BrokenState(Exception):
 
 
 class Draft:
-    __slots__ = ("demands", "effects", "event_id", "fault", "heard", "log", "now", "seq", "state", "witness")
+    __slots__ = (
+        "demands",
+        "effects",
+        "event_id",
+        "fault",
+        "heard",
+        "log",
+        "now",
+        "seq",
+        "shortlist",
+        "state",
+        "witness",
+    )
 
-    def __init__(self, state: State, event_id: str, seq: int, now: int, witness: Witness | None) -> None:
+    def __init__(
+        self, state: State, shortlist: Shortlist, event_id: str, seq: int, now: int, witness: Witness | None
+    ) -> None:
         self.state = state
+        self.shortlist = shortlist
         self.event_id = event_id
         self.seq = seq
         self.now = now

@@ -21,7 +21,7 @@ from allocator.protocol.quantities import MAX_QUANTITY
 from allocator.protocol.records import Heard, Host
 
 _UNLIMITED = 2**40
-_REMEMBERED_CHANGES = 4096
+_REMEMBERED_CHANGES = 256
 _CODED_LABELS = 64
 
 

@@ -12,34 +12,51 @@ Demand = tuple[tuple[str, int], ...]
 
 _COUNT_BITS = 26
 _KEPT_DEMANDS = 64
-_WORTH_UPDATING = 16  # past this many changed rows, arrays are faster than a loop
+_WORTH_A_LOOP = 4  # past this many changed rows, arrays are faster
+_WORTH_KEEPING = 256  # a demand that comes again within this many changes
 
 
 def fullness(fleet: Fleet, demand: Demand, rows: Rows) -> Column:
     """For rows that have room. A demand that keeps coming has its column kept, and only changed rows are redone."""
-    kept = fleet.loads.get(demand)
-    changed = kept and fleet.changed_since(kept[1])
-    if kept and kept[0] is not None and changed is not None and len(changed) <= _WORTH_UPDATING:
-        column = kept[0]
-        for row in changed:
-            column[row] = _of_row(fleet, demand, row)
-    elif changed is not None and len(changed) <= _WORTH_UPDATING:
-        column = np.zeros(fleet.size, np.int64)
-        roomy = fleet.present.copy()
-        for name, amount in demand:
-            roomy &= fleet.free(name) >= amount
-        column[roomy] = _of_rows(fleet, demand, np.flatnonzero(roomy))
-    else:
+    column, version = fleet.loads.get(demand, (None, -1))
+    changed = fleet.changed_since(version)
+    if changed is None or len(changed) > _WORTH_KEEPING:
         if len(fleet.loads) >= _KEPT_DEMANDS:
             del fleet.loads[next(iter(fleet.loads))]
         fleet.loads[demand] = None, fleet.version
         return _of_rows(fleet, demand, rows)
+    if column is None:
+        column = np.zeros(fleet.size, np.int64)
+        _redo(column, fleet, demand, fleet.present.nonzero()[0])
+    elif len(changed) > _WORTH_A_LOOP:
+        _redo(column, fleet, demand, np.array(changed))
+    else:
+        for row in changed:
+            column[row] = fullness_at(fleet, demand, row) or 0
     fleet.loads[demand] = column, fleet.version
     return column.take(rows)
 
 
+def fullness_at(fleet: Fleet, demand: Demand, row: int) -> int | None:
+    """None if the row has no room. These are the same doubles as in `_of_rows`, in the same order."""
+    load = 0.0
+    for name, amount in demand:
+        capacity, free = fleet.capacities.at(name, row), fleet.room.at(name, row)
+        if free < amount:
+            return None
+        load += float(capacity - free + amount) / float(capacity)
+    count: int = fleet.count.item(row)
+    return (round(load * 1e9) << _COUNT_BITS) + count
+
+
 def load_and_count(fullness: int) -> tuple[float, int]:
     return (fullness >> _COUNT_BITS) / 1e9, fullness & ((1 << _COUNT_BITS) - 1)
+
+
+def _redo(column: Column, fleet: Fleet, demand: Demand, rows: Rows) -> None:
+    for name, amount in demand:
+        rows = rows[fleet.free(name).take(rows) >= amount]
+    column[rows] = _of_rows(fleet, demand, rows)
 
 
 def _of_rows(fleet: Fleet, demand: Demand, rows: Rows) -> Column:
@@ -48,15 +65,3 @@ def _of_rows(fleet: Fleet, demand: Demand, rows: Rows) -> Column:
         capacity = fleet.capacity(name).take(rows)
         load += (capacity - fleet.free(name).take(rows) + amount) / capacity
     return (np.rint(load * 1e9).astype(np.int64) << _COUNT_BITS) + fleet.count.take(rows)
-
-
-def _of_row(fleet: Fleet, demand: Demand, row: int) -> int:
-    """The same doubles as `_of_rows`, in the same order."""
-    load = 0.0
-    for name, amount in demand:
-        capacity, free = fleet.capacities.at(name, row), fleet.room.at(name, row)
-        if free < amount:
-            return 0
-        load += float(capacity - free + amount) / float(capacity)
-    count: int = fleet.count.item(row)
-    return (round(load * 1e9) << _COUNT_BITS) + count

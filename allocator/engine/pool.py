@@ -17,6 +17,7 @@ from allocator.engine.journal import Entry, JournalError, Source
 from allocator.engine.queue.serving import Queue
 from allocator.engine.recent import Answered, Recent
 from allocator.engine.replies import encode_reply, in_rancher_form
+from allocator.engine.shortlist import Shortlist
 from allocator.engine.state import State
 from allocator.engine.witness import Witness
 from allocator.protocol.parse import Parsed, invalid, parse
@@ -62,6 +63,7 @@ class Pool:
         self.clock = 0
         self.state = State()
         self._recent = Recent()
+        self._shortlist = Shortlist()
         self._queue: Queue | None = None  # built when it is first needed
 
     @property
@@ -80,7 +82,7 @@ class Pool:
         if (first := self._recent.by_id.get(event.id)) is not None:
             return self._repeat(event, first)
         now = self.clock if time is None or time < self.clock else time
-        draft = Draft(self.state, event.id, self.seq + 1, now, witness)
+        draft = Draft(self.state, self._shortlist, event.id, self.seq + 1, now, witness)
         kind, fields = self._handle(draft, event)
         for demand in draft.demands:
             draft.put(demand)

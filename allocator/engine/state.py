@@ -44,9 +44,11 @@ class State:
         self.holds = Deadlines()
         self.rejections = Deadlines()
         self.queued = 0  # units
+        self.version = 0  # counts changes, so that what was worked out from the state can tell if it still holds
 
     def apply(self, change: AnyChange) -> AnyChange | None:
         """Make the change, and give the record that it replaces."""
+        self.version += 1
         match change:
             case Instance():
                 return self._set_instance(change.id, change)

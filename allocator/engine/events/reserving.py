@@ -41,6 +41,7 @@ def prioritize(draft: Draft, request: Request) -> tuple[str, Fields]:
     if known and terms.gather:
         ask = gather.gather(draft, request, known).ask
     elif known and (host := _check_again(request, known)):
+        draft.rollback(mark)
         return "Prioritized", {"hosts": [host], **_explain_again(request, host)}
     else:
         ask = _fresh_ask(draft, request)
@@ -116,23 +117,35 @@ def _check_quota(state: State, request: Request) -> None:
 
 
 def _place(draft: Draft, ask: Ask, place_in_gang: int) -> Fields:
+    if not draft.witness and (listed_next := draft.shortlist.take(ask)):
+        row, fields = listed_next[0], {"relaxed": listed_next[1]}
+    else:
+        row, fields = _choose(draft, ask)
+    book(draft, ask, row, new_unit(draft, ask, place_in_gang), "running" if ask.terms.start else "reserved")
+    if not draft.witness:
+        draft.shortlist.booked(ask)
+    if ask.shape.gpus and not ask.staying:
+        draft.demands.append(demand_of(ask))
+    return fields
+
+
+def _choose(draft: Draft, ask: Ask) -> tuple[int, Fields]:
+    """The unit's row, cleared of victims if it takes that."""
     choice = judge(draft, ask)
     row = choice.best()
     explained = {"verdicts": verdicts(choice)} if ask.terms.explain else {}
     if row is None:
-        refusal = no_host(choice)
-        refusal.details |= explained
         if not ask.terms.preempt or not (eviction := plan_eviction(draft, choice)):
+            refusal = no_host(Choice(ask) if ask.terms.preempt else choice)
+            refusal.details |= explained
+            if ask.terms.preempt:
+                refusal.message += " Evicting preemptible units of lower priority would not make room."
             raise refusal
         for victim in eviction.victims:
             set_aside(draft, victim)
             report_lost(draft, victim)
         choice, row = judge(draft, ask), eviction.row
-    relaxed = choice.relaxed(row)
-    book(draft, ask, row, new_unit(draft, ask, place_in_gang), "running" if ask.terms.start else "reserved")
-    if ask.shape.gpus and not ask.staying:
-        draft.demands.append(demand_of(ask))
-    return {"relaxed": relaxed, **explained}
+    return row, {"relaxed": choice.relaxed(row), **explained}
 
 
 def _wait(draft: Draft, ask: Ask, refusal: Failure) -> Fields:

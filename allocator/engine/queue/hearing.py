@@ -29,7 +29,8 @@ def give_signals(groups: Groups, draft: Draft, before: AnyChange | None, change:
             _instance_changed(groups, record, gave_up=record is before)
         elif isinstance(record, Volume):
             groups.wake(("volume", record.id))
-            groups.stir(signals.ROOM if record is before else signals.USAGE, record.host)
+            if record is before:
+                groups.stir(signals.ROOM, record.host)
             groups.stir(signals.USAGE, record.host)
     groups.wake(signals.ANYTHING)
 
