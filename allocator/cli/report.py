@@ -11,7 +11,7 @@ import psutil
 
 from allocator.cli.metrics import DEFAULTS, Metric, MetricError
 from allocator.cli.options import Seconds, pool_option, service_options, timeout_option
-from allocator.cli.terminal import Failure, print_json_lines, safe, tell
+from allocator.cli.terminal import AWAITING_TOPICS, Failure, Progress, print_json_lines, safe, tell
 from allocator.client import Client, FailedToAllocate, InvalidEvent, NoReply, Settings
 from allocator.client.client import encode
 from allocator.protocol.parse import Invalid, parse
@@ -103,7 +103,8 @@ def report(
             asyncio.run(_print(beats, pool))
         else:
             client = Client(settings, pool=pool, timeout=timeout)
-            asyncio.run(_send(client, None if no_register else description, beats, once))
+            with Progress("heartbeats") as progress:
+                asyncio.run(_send(client, None if no_register else description, beats, once, progress))
     except (FailedToAllocate, InvalidEvent) as error:
         raise Failure(error.message) from error
 
@@ -130,8 +131,13 @@ async def _print(beats: AsyncIterator[Json], pool: str) -> None:
         print_json_lines([_encode(beat, pool)])
 
 
-async def _send(client: Client, unregistered: Json | None, beats: AsyncIterator[Json], once: bool) -> None:
+async def _send(
+    client: Client, unregistered: Json | None, beats: AsyncIterator[Json], once: bool, progress: Progress
+) -> None:
+    notice = progress.say_if_slow(AWAITING_TOPICS)
     async with client:
+        notice.cancel()
+        progress.erase()
         async for beat in beats:
             try:
                 if unregistered:

@@ -12,7 +12,7 @@ import click
 from allocator.cli.lines import Line, file_size, read_batches
 from allocator.cli.options import service_options, timeout_option
 from allocator.cli.replies import Printer
-from allocator.cli.terminal import Failure, Progress
+from allocator.cli.terminal import AWAITING_TOPICS, Failure, Progress
 from allocator.client.exchange import Exchange, Pending
 from allocator.services.errors import ServiceError
 from allocator.services.kafka import check_reachable
@@ -21,7 +21,6 @@ from allocator.services.settings import Settings
 # Enough unanswered events to keep a worker's batches full, and few enough to hold in memory.
 WINDOW_EVENTS = 5000
 WINDOW_BYTES = 32 * 1024 * 1024
-NOTICE_SECONDS = 2
 
 
 @click.command()
@@ -55,7 +54,7 @@ class Sender:
     async def run(self) -> None:
         exchange = Exchange(self._settings, patience=self._timeout)
         with Progress("events", file_size(self._file)) as progress:
-            notice = _notice(progress, "Waiting for Kafka, and for a worker to create the topics")
+            notice = progress.say_if_slow(AWAITING_TOPICS)
             async with exchange:
                 notice.cancel()
                 feeder = asyncio.create_task(self._feed(exchange))
@@ -88,7 +87,7 @@ class Sender:
             self._has_work.clear()
             await self._has_work.wait()
         line, reply = self._window[0]
-        notice = _notice(progress, f"Waiting for a worker to answer line {line.number}")
+        notice = progress.say_if_slow(f"Waiting for a worker to answer line {line.number}")
         await asyncio.wait([reply], timeout=self._timeout)
         notice.cancel()
         if reply.done() and reply.exception() is None:
@@ -115,10 +114,6 @@ class Sender:
         self._printer.print(replies)
         progress.advance(len(replies), done=line.end)
         self._has_room.set()
-
-
-def _notice(progress: Progress, text: str) -> asyncio.TimerHandle:
-    return asyncio.get_running_loop().call_later(NOTICE_SECONDS, progress.say, text)
 
 
 async def _in_background(batches: Iterator[list[Line]]) -> AsyncIterator[list[Line]]:

@@ -1,5 +1,6 @@
 """What every command needs to print: users' text made safe, one-line failures, and progress."""
 
+import asyncio
 import os
 import shutil
 import sys
@@ -11,6 +12,8 @@ import click
 
 PROGRESS_DELAY_SECONDS = 0.5
 PROGRESS_INTERVAL_SECONDS = 0.1
+NOTICE_SECONDS = 2
+AWAITING_TOPICS = "Waiting for Kafka, and for a worker to create the topics"
 
 
 class Failure(click.ClickException):
@@ -94,6 +97,10 @@ class Progress:
         if sys.stderr.isatty():
             click.echo(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
             Progress._drawn = True
+
+    def say_if_slow(self, text: str) -> asyncio.TimerHandle:
+        """Say what is being waited for, unless the timer is cancelled soon."""
+        return asyncio.get_running_loop().call_later(NOTICE_SECONDS, self.say, text)
 
     @classmethod
     def erase(cls) -> None:

@@ -12,7 +12,7 @@ from allocator.audit.source import Journal
 from allocator.cli.auditing import journal_argument, opened
 from allocator.cli.options import pool_option, service_options, timeout_option
 from allocator.cli.replies import VERDICT_WIDTH, port_text
-from allocator.cli.terminal import Progress, for_people, print_json_lines, print_lines, safe
+from allocator.cli.terminal import AWAITING_TOPICS, Progress, for_people, print_json_lines, print_lines, safe
 from allocator.client import CaughtUp, Change, Current, Gone, Reservation, Settings, watching
 from allocator.engine.pool import Pool
 from allocator.engine.reservations import reservations
@@ -41,8 +41,10 @@ def watch(file: BinaryIO | None, host: str | None, pool: str, once: bool, timeou
 
 async def _watch_service(settings: Settings, pool: str, view: watching.View, once: bool, patience: float) -> None:
     with Progress("records") as progress:
+        notice = progress.say_if_slow(AWAITING_TOPICS)
         async with aclosing(watching.watch(settings, pool, view, patience, progress.advance)) as batches:
             async for changes in batches:
+                notice.cancel()
                 _print(changes)
                 if once:
                     return

@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 
 import pytest
 
+from allocator.cli import terminal
 from allocator.client.exchange import Exchange
 from allocator.protocol.limits import MAX_EVENT_BYTES
 from allocator.services.reading import read_partition
@@ -84,6 +85,16 @@ def test_send_says_when_no_worker_answers(settings, tmp_path):
     result = invoke("send", tmp_path / "events", "--timeout", 0.3, env=environment(settings))
     assert result.exit_code == 2
     assert result.stderr.startswith("Error: no reply to line 2: no worker answered in 0.3 s")
+
+
+@pytest.mark.parametrize("arguments", [["send", __file__], ["watch"], ["report"]])
+def test_a_wait_for_the_topics_is_announced_and_ends_with_their_name(arguments, settings, monkeypatch):
+    said = []
+    monkeypatch.setattr(terminal, "NOTICE_SECONDS", 0)
+    monkeypatch.setattr(terminal.Progress, "say", lambda _, text: said.append(text))
+    result = invoke(*arguments, "--timeout", 0.01, env=environment(settings))
+    assert (result.exit_code, said) == (2, [terminal.AWAITING_TOPICS])
+    assert f"has no topic {settings.prefix}." in result.stderr
 
 
 def test_watch_follows_the_service_until_its_pipe_closes(service, pool, send):

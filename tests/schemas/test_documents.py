@@ -64,8 +64,13 @@ def test_every_event_has_a_schema():
 
 
 def test_each_json_schema_is_valid():
+    parts = set()  # the files repeat one another's definitions, and each need be checked only once
     for name in FILES.keys() - {"asyncapi.json"}:
-        Draft202012Validator.check_schema(json.loads(FILES[name]))
+        schema = json.loads(FILES[name])
+        parts.update(map(json.dumps, [*schema.pop("$defs", {}).values(), schema]))
+    assert len(parts) > 50
+    for part in parts:
+        Draft202012Validator.check_schema(json.loads(part))
 
 
 def test_every_reference_resolves():
