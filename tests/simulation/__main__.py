@@ -1,5 +1,6 @@
 """python -m tests.simulation --seeds 10000"""
 
+import gc
 import sys
 import time
 from collections import Counter
@@ -18,24 +19,27 @@ from tests.simulation.world import simulate
 @click.option("--bug", type=click.Choice(list(BUGS)), help="Plant a bug.")
 @click.option("--log", is_flag=True, help="Print the workers' log of each seed that fails.")
 def main(seeds, first, bug, log):
-    """Run the worker under simulated faults. Exits 1 if any seed breaks a promise."""
-    counts, failed, started = Counter(), 0, time.monotonic()
-    with LocalRedis(appendonly=False) as redis:
-        client = redis.client()
-        for seed in range(first, first + seeds):
-            run = simulate(seed, client, BUGS.get(bug, Sound))
-            counts += run.counts + Counter(requests=len(run.evidence.requests))
-            if run.violations:
-                failed += 1
-                print(f"seed {seed}: {run.violations[0]}", *(run.log if log else ()), sep="\n", flush=True)
-            if (done := seed - first + 1) % 250 == 0:
-                print(f"{done:,} seeds run, {failed:,} failed", file=sys.stderr)
-    for what, count in counts.most_common():
-        print(f"{count:>12,}  {what}")
-    print(f"{seeds - failed:,} seeds passed and {failed:,} failed, in {time.monotonic() - started:.0f} s")
+    """Run the worker under simulated faults. Exits 1 if any seed breaks a promise. Ctrl-C gives the totals so far."""
+    counts, done, failed = Counter(), 0, 0
+    try:
+        with LocalRedis(appendonly=False) as redis, redis.client() as client:
+            for seed in range(first, first + seeds):
+                run = simulate(seed, client, BUGS.get(bug, Sound))
+                counts.update(run.counts, requests=len(run.evidence.requests))
+                done += 1
+                if run.violations:
+                    failed += 1
+                    print(f"seed {seed}: {run.violations[0]}", *(run.log if log else ()), sep="\n", flush=True)
+                if done % 250 == 0:
+                    print(f"{done:,} seeds run, {failed:,} failed", file=sys.stderr)
+    finally:
+        for what, count in counts.most_common():
+            print(f"{count:>12,}  {what}")
+        print(f"{done - failed:,} seeds passed and {failed:,} failed, in {time.process_time():.0f} s of CPU time")
     sys.exit(1 if failed else 0)
 
 
 if __name__ == "__main__":
     exit_on_signals()
+    gc.freeze()  # or each full collection walks all that was imported
     main()
