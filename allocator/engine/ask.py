@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from allocator.engine.columns import Mask
 from allocator.engine.state import State
 from allocator.protocol.records import Instance
 from allocator.protocol.request import Request, load_terms
@@ -15,6 +16,7 @@ class Ask:
         "fleet",
         "ids",
         "now",
+        "open_hosts",
         "pin",
         "policy",
         "rejected",
@@ -38,6 +40,7 @@ class Ask:
         self.seed = request.ids[0] if request.ids else seed
         self.rejected = rejected
         self.demand = self._with_unbound_volumes() if self.shape.volumes else self.shape.demand
+        self.open_hosts: Mask | None = None  # kept by the spread rule
         # Only a gather has these: the members that would stay as they are on each row, and a host that it cannot leave.
         self.staying = _NOBODY
         self.pin: str | None = None

@@ -33,12 +33,12 @@ class Hosts(Protocol):
 
 def holds(expression: Expression, hosts: Hosts) -> Mask:
     """The hosts on which the expression can be computed and is true."""
-    return _each_row(_evaluate(expression, hosts)[expression.root].truth(), hosts)
+    return _each_row(_value(expression, hosts).truth(), hosts)
 
 
 def has_value(expression: Expression, hosts: Hosts) -> Mask:
     """The hosts on which the expression gives a number, a list of numbers or a label, and so can rank."""
-    result = _evaluate(expression, hosts)[expression.root]
+    result = _value(expression, hosts)
     return _each_row(result.of_kind(NUMBER, LABEL) | _lists_of_numbers(result), hosts)
 
 
@@ -47,7 +47,7 @@ def rank_columns(expression: Expression, hosts: Hosts) -> list[Numbers]:
 
     A number ranks as a list of one. Labels that are not numbers follow by code point, then hosts with no value.
     """
-    result = _evaluate(expression, hosts)[expression.root]
+    result = _value(expression, hosts)
     is_number = ~np.isnan(result.number)
     columns = [np.where(is_number, result.number, np.inf)]
     lists = _lists_of_numbers(result)
@@ -84,6 +84,40 @@ def why_not(expression: Expression, hosts: Hosts, row: int) -> str:
     return f"{problem} ({', '.join(found)})" if found else problem
 
 
+def _value(expression: Expression, hosts: Hosts) -> Values:
+    with np.errstate(all="ignore"):
+        return _compute(expression.root, hosts)
+
+
+def _compute(node: Node, hosts: Hosts) -> Values:
+    if isinstance(node, Comparison) and (key := _only_label(node)) is not None:
+        # Comparing texts is slow, and a label has few distinct values.
+        codes, distinct = hosts.label_codes(key)
+        table = _on_each_value(node, tuple(distinct))
+        return Values(table.kind[codes], table.number[codes])
+    return _apply(node, [_compute(part, hosts) for part in node.parts], hosts)
+
+
+@lru_cache(maxsize=1024)
+def _only_label(node: Node) -> str | None:
+    """The key of the one label that the node reads, if it reads nothing else of a host."""
+    reads = [part for part in node.walk() if isinstance(part, BuiltIn | Metric)]
+    keys = {part.argument if isinstance(part, BuiltIn) and part.function == "label" else None for part in reads}
+    return keys.pop() if len(keys) == 1 else None
+
+
+@lru_cache(maxsize=64)
+def _on_each_value(node: Node, distinct: tuple[str, ...]) -> Values:
+    """For a node that reads only one label: its value for each of `_label_table`'s rows."""
+
+    def compute(part: Node) -> Values:
+        if isinstance(part, BuiltIn):
+            return _label_table(distinct)
+        return _combine(part, list(map(compute, part.parts)))
+
+    return compute(node)
+
+
 def _evaluate(expression: Expression, hosts: Hosts) -> dict[Node, Values]:
     """The values of every part, innermost first."""
     results: dict[Node, Values] = {}
@@ -95,8 +129,6 @@ def _evaluate(expression: Expression, hosts: Hosts) -> dict[Node, Values]:
 
 def _apply(node: Node, parts: list[Values], hosts: Hosts) -> Values:
     match node:
-        case Constant(value=value):
-            return values.from_constant(value)
         case Metric(path=path):
             return hosts.metrics.read(path)
         case BuiltIn(function="label", argument=key):
@@ -106,6 +138,13 @@ def _apply(node: Node, parts: list[Values], hosts: Hosts) -> Values:
         case BuiltIn(function=function, argument=name):
             amounts = {"free": hosts.free, "used": hosts.used, "total": hosts.total}[function]
             return values.from_numbers(amounts(name) / 1000)
+    return _combine(node, parts)
+
+
+def _combine(node: Node, parts: list[Values]) -> Values:
+    match node:
+        case Constant(value=value):
+            return values.from_constant(value)
         case Comparison(operators=signs):
             links = [values.compare(sign, *pair) for sign, pair in zip(signs, pairwise(parts), strict=True)]
             return _connect("and", links)

@@ -39,6 +39,8 @@ def near_miss(wanted: str, known: Iterable[str]) -> str | None:
     same_letters = [name for name in others if name.lower().strip() == wanted.lower().strip()]
     if same_letters or len(others) > _COMPARED_NAMES:
         return min(same_letters, default=None)
+    if len(wanted) > 2 and (longer := [name for name in others if name.startswith(wanted)]):
+        return min(longer)
     return next(iter(get_close_matches(wanted[:64], [name for name in others if len(name) <= 64], 1, 0.75)), None)
 
 

@@ -16,6 +16,7 @@ class PortTable:
     def __init__(self) -> None:
         self.bound = Tally()  # by number, by (number, ip), and in "all"
         self.blocked = Tally()  # by number: on how many of a host's slots it is taken
+        self.blocked_last = Tally()  # by number, on hosts with several slots: whether it is taken on the last
         self.layout = Tally()  # "slots", and "odd" for a wildcard among several
         self._ips: dict[int, tuple[str, ...]] = {}
         self._live: Holders = {}
@@ -24,7 +25,7 @@ class PortTable:
         self._floors: dict[int, dict[tuple[str, str], int]] = {}  # no dynamic port below these is free
 
     def grow(self, size: int) -> None:
-        for tally in (self.bound, self.blocked, self.layout):
+        for tally in (self.bound, self.blocked, self.blocked_last, self.layout):
             tally.grow(size)
 
     def describe(self, row: int, ips: tuple[str, ...]) -> None:
@@ -79,8 +80,9 @@ class PortTable:
         return range(floor, DYNAMIC_PORTS.stop)
 
     def _count_blocked(self, row: int, number: Number) -> None:
-        blocked = sum([bool(self.holders(row, number, ip)) for ip in self.slots(row)])
-        self.blocked.add(number, row, blocked - self.blocked.at(number, row))
+        taken = [bool(self.holders(row, number, ip)) for ip in self.slots(row)]
+        self.blocked.add(number, row, sum(taken) - self.blocked.at(number, row))
+        self.blocked_last.add(number, row, (len(taken) > 1 and taken[-1]) - self.blocked_last.at(number, row))
 
 
 def _clashing(table: Holders, row: int, number: Number, ip: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from allocator.engine.ask import Ask
 from allocator.engine.choice import Choice
 from allocator.engine.columns import Mask
 from allocator.engine.draft import Draft
+from allocator.engine.gpu_search import search
 from allocator.engine.placing import set_aside
 from allocator.engine.ranking import first_by_rank
 from allocator.engine.rules.rule import Rule
 from allocator.engine.state import units_of
 from allocator.protocol.quantities import MAX_QUANTITY
-from allocator.protocol.records import Unit
+from allocator.protocol.records import GpuAsk, Unit
 
 
 class Eviction(NamedTuple):
@@ -28,11 +30,13 @@ class Eviction(NamedTuple):
 def plan_eviction(draft: Draft, refused: Choice) -> Eviction | None:
     """Hosts are tried one by one, but only those that columns cannot rule out or show to cost more."""
     ask = refused.ask
-    possible = ask.fleet.present.copy()
-    for rule in refused.hard:
-        if not _feels_eviction(rule):
-            possible &= rule.passes
-    only_room = all(_is_room(rule) or not _feels_eviction(rule) for rule in refused.rules)
+    possible, simple = ask.fleet.present.copy(), ask.fleet.present.copy()
+    for rule in refused.rules:
+        if not _is_room(rule, ask):
+            settled = _settled(rule, ask)
+            simple &= settled
+            if not rule.weight:
+                possible &= rule.passes | ~settled
     penalties = refused.penalty(np.arange(ask.fleet.size)).tolist()
 
     cheapest: list[Eviction] = []
@@ -40,7 +44,7 @@ def plan_eviction(draft: Draft, refused: Choice) -> Eviction | None:
         if cheapest and cheapest[0].cost[0] < priority:
             break
         for row in (possible & roomy).nonzero()[0].tolist():
-            eviction = _by_sums(ask, row, penalties[row]) if only_room else _by_trial(draft, ask, row)
+            eviction = _by_sums(ask, row, penalties[row]) if simple[row] else _by_trial(draft, ask, row)
             if eviction and (not cheapest or eviction.cost < cheapest[0].cost):
                 cheapest = [eviction]
             elif eviction and eviction.cost == cheapest[0].cost:
@@ -48,16 +52,39 @@ def plan_eviction(draft: Draft, refused: Choice) -> Eviction | None:
         possible &= ~roomy
     if len(cheapest) < 2:
         return next(iter(cheapest), None)
-    with _without(draft, [unit for eviction in cheapest for unit in eviction.victims]):
-        row = first_by_rank(ask, np.array([eviction.row for eviction in cheapest]))
+    row = _first_once_evicted(ask, cheapest)
     return next(eviction for eviction in cheapest if eviction.row == row)
 
 
-def _feels_eviction(rule: Rule) -> bool:
-    return not set(rule.watch) <= {signals.HEARD, signals.METRICS}
+def _settled(rule: Rule, ask: Ask) -> Mask:
+    """The rows where no eviction from that row can change the rule's answer."""
+    watched = set(rule.watch) - {signals.HEARD, signals.METRICS, signals.LAYOUT, signals.LIVENESS}
+    settled = rule.passes & rule.evictions_only_help
+    if all(type(signal) is tuple and signal[0] == "label" for signal in watched):
+        settled |= ~ask.state.company.marks.any(watched)
+    return settled
 
 
-def _is_room(rule: Rule) -> bool:
+def _first_once_evicted(ask: Ask, evictions: list[Eviction]) -> int:
+    """Rank keys read only the fleet's columns, so the victims are lifted from those alone, and then put back."""
+    fleet = ask.fleet
+    lifted = [(row, each) for _, row, victims in evictions for unit in victims for each in ask.state.members(unit)]
+
+    def count(sign: int) -> None:
+        for row, instance in lifted:
+            fleet.use(row, instance.spec.resources, 1, sign)
+            fleet.devices.take(row, instance.gpus, sign)
+
+    count(-1)
+    try:
+        return first_by_rank(ask, np.array([eviction.row for eviction in evictions]))
+    finally:
+        count(1)
+
+
+def _is_room(rule: Rule, ask: Ask) -> bool:
+    if rule.name == "gpus":
+        return not ask.staying
     return rule.name == "instances" or rule.name.startswith("resources.")
 
 
@@ -92,7 +119,7 @@ def _evictable_on(ask: Ask, row: int) -> list[Unit]:
 
 
 def _by_sums(ask: Ask, row: int, penalty: int) -> Eviction | None:
-    """For a unit that lacks only room."""
+    """For a unit that lacks only room or GPUs on this host."""
     fleet, instances, units = ask.fleet, ask.state.instances, _evictable_on(ask, row)
     spare = [fleet.room.at(name, row) - amount for name, amount in ask.demand]
     spare.append(fleet.max_instances.item(row) - fleet.count.item(row) - len(ask.ids))
@@ -104,16 +131,35 @@ def _by_sums(ask: Ask, row: int, penalty: int) -> Eviction | None:
         for unit in units
     ]
     spare = list(map(sum, zip(spare, *sizes, strict=True)))
-    if min(spare) < 0:
+    if ask.terms.force:
+        spare, sizes = [0], [[0]] * len(units)
+    if min(spare) < 0 or not _gpus_fit(ask, row, units):
         return None
-    victims = []
-    for unit, size in zip(units, sizes, strict=True):
+    victims: list[Unit] = []
+    for place, (unit, size) in enumerate(zip(units, sizes, strict=True)):
         left = [have - taken for have, taken in zip(spare, size, strict=True)]
-        if min(left) < 0:
+        if min(left) < 0 or not _gpus_fit(ask, row, victims + units[place + 1 :]):
             victims.append(unit)
         else:
             spare = left
     return Eviction((victims[0].priority, len(victims), penalty), row, victims)
+
+
+def _gpus_fit(ask: Ask, row: int, gone: list[Unit]) -> bool:
+    if not ask.shape.gpus:
+        return True
+    devices = ask.fleet.hosts[row].gpus
+    free = dict(zip([device.id for device in devices], ask.fleet.devices.free[row].tolist(), strict=False))
+    usable = {device.id for device in devices if device.available}
+    for gpu in [gpu for unit in gone for member in ask.state.members(unit) for gpu in member.gpus if gpu.id in usable]:
+        free[gpu.id] += gpu.share
+    wants = tuple([spec.gpus for spec in ask.shape.specs])
+    return _can_serve(wants, tuple([device.model for device in devices]), tuple(free.values()))
+
+
+@lru_cache(maxsize=1024)
+def _can_serve(wants: tuple[tuple[GpuAsk, ...], ...], models: tuple[str, ...], free: tuple[int, ...]) -> bool:
+    return search(wants, list(models), list(free)) is not None
 
 
 def _by_trial(draft: Draft, ask: Ask, row: int) -> Eviction | None:

@@ -28,7 +28,8 @@ def explain_refusal(fleet: Fleet, hard: list[Rule], hosts: Mask, who: str) -> Fa
     if not len(rows):
         return Failure("no_host", f"No host can take {who}: the pool has no hosts.", rejected={}, closest=None)
     rejected = {rule.name: count for rule in hard if (count := int(np.count_nonzero(hosts > rule.passes)))}
-    row = int(lowest(rows, _failures(hard, rows), fleet.order.take(rows))[0])
+    tied = lowest(rows, _failures(hard, rows))
+    row = int(lowest(tied, fleet.order.take(tied))[0])
     failed = [rule for rule in hard if not rule.passes[row]]
     host = fleet.hosts[row].id
     clauses = [
@@ -37,6 +38,7 @@ def explain_refusal(fleet: Fleet, hard: list[Rule], hosts: Mask, who: str) -> Fa
     ]
     if len(failed) > _CLAUSES:
         clauses.append(f"it fails {len(failed) - _CLAUSES} more rules")
+    clauses += _nearer_miss(fleet, failed, tied, row)
     if not failed:
         message = f"{who} is in the queue, and {host} has room for it at the next pass."
     elif len(rows) == 1:
@@ -45,6 +47,16 @@ def explain_refusal(fleet: Fleet, hard: list[Rule], hosts: Mask, who: str) -> Fa
         message = f"None of {len(rows)} hosts can take {who}; on the closest, {host}, {'; '.join(clauses)}."
     closest = {"host": host, "failed": [rule.name for rule in failed]}
     return Failure("no_host", message, rejected=rejected, closest=closest)
+
+
+def _nearer_miss(fleet: Fleet, failed: list[Rule], tied: Rows, closest: int) -> list[str]:
+    """The closest host wins its tie by id alone, so another may have far more of what is wanted."""
+    for rule in failed:
+        if rule.supply and len(tied) > 1:
+            rows = tied[~rule.passes.take(tied)]
+            row = int(lowest(rows, -rule.supply(rows), fleet.order.take(rows))[0])
+            return [] if row == closest else [f"on {fleet.hosts[row].id}, which has the most, {rule.why(row)}"]
+    return []
 
 
 def verdicts(choice: Choice) -> list[dict[str, Any]]:

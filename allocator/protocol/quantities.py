@@ -13,6 +13,7 @@ BYTE_RESOURCES = ("memory", "storage")
 _READ_AT_A_GLANCE = len("131071Mi")
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), 1)}
 _DECIMAL = {suffix: Fraction(1000) ** power for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)}
+_THOUSANDTHS = {suffix: int(scale * ONE) for suffix, scale in (_BINARY | _DECIMAL).items() if scale * ONE >= 1}
 _NOTATION = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]?))")
 
 
@@ -35,8 +36,8 @@ def _parse_text(text: str, in_bytes: bool) -> int:
     if not match:
         raise ValueError(f'{text!r} is not a quantity; write a number, or a string such as "500m", "2Gi" or "1G"')
     number, exponent, suffix = match.groups()
-    if number.isdigit() and suffix in _BINARY:
-        return _in_range(int(number) * _BINARY[suffix] * ONE)
+    if number.isdigit() and suffix in _THOUSANDTHS and not (in_bytes and suffix == "m"):
+        return _in_range(int(number) * _THOUSANDTHS[suffix])
     scale = Fraction(10) ** int(exponent) if exponent else _BINARY.get(suffix) or _DECIMAL[suffix]
     amount = Fraction(number) * scale * ONE
     if amount.denominator != 1 and amount > 0:

@@ -112,3 +112,10 @@ def test_prioritize_tries_a_gather_and_moves_nothing(two):
     two.reserve(vm("y", gpus=[{}]), host="b")
     assert two.ranked(vm("x"), vm("y", gpus=[{}]), gather=True) == ["b", "a"]
     assert two.ranked(vm("x")) == ["a"]
+
+
+def test_a_gather_passes_over_the_port_that_a_stopped_member_will_want_back(two):
+    two.reserve(vm("x", ports=["80"]))
+    two.do("stop", instances=["x"])
+    reply = two.reserve(vm("x", ports=["80"]), vm("y", ports=["80"]), gather=True)
+    assert bindings(reply) == [[("0.0.0.0", 32768)], [("0.0.0.0", 32769)]]

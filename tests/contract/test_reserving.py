@@ -156,3 +156,27 @@ def test_only_a_move_changes_a_placement(pool):
     moved = pool.do("host.remove", host="a")
     assert pool.ask("start", instances=["x"], placements=placements)["reason"] == "conflict"
     assert pool.reserve(vm("x", 2))["instances"][0]["placement"] == moved["seq"]
+
+
+def test_prioritize_forgets_no_lost_instance(pool):
+    pool.host("gone")
+    pool.reserve(vm("lost"))
+    pool.do("host.remove", host="gone")
+    pool.host("a")
+    pool.reserve(vm("x"))
+    assert pool.ranked(vm("x"), vm("lost"), host="a", start=True) == ["a"]
+    assert pool.release("lost")["instances"] == ["lost"]
+
+
+def test_an_instances_ports_need_one_address_that_has_them_all_free(pool):
+    pool.host("a", ips=["10.0.0.1", "10.0.0.2"])
+    pool.reserve(vm("x", ports=["10.0.0.1:80:80"]), vm("y", ports=["10.0.0.2:443:443"]))
+    assert pool.ranked(vm("z", ports=["80:80", "443:443"])) == []
+    pool.release("x")
+    assert bindings(pool.reserve(vm("z", ports=["80:80", "443:443"]))) == [[("10.0.0.1", 80), ("10.0.0.1", 443)]]
+
+
+def test_a_plain_port_and_its_ipv6_twin_fit_where_the_plain_one_takes_the_wildcard(pool):
+    pool.host("a", ips=["10.0.0.1"])
+    pool.host("b")
+    assert bindings(pool.reserve(vm("x", ports=["80:80", "[::]:80:80"]))) == [[(ANY, 80), ("::", 80)]]

@@ -25,7 +25,8 @@ def affinity(constraint: Affinity, ask: Ask) -> Rule:
     is_first = not hosts.any() and selection.includes_the_unit()
 
     def why(row: int) -> str:
-        found = f"that is {selection.names(hosts)} on {_host_names(ask, hosts)}" if hosts.any() else "none is held"
+        none_held = f'none is held for the owner "{short(ask.terms.owner)}"'
+        found = f"that is {selection.names(hosts)} on {_host_names(ask, hosts)}" if hosts.any() else none_held
         return f"it must share {selection.domain} with {selection.text()}, and {found}"
 
     return selection.rule(ask.fleet.present if is_first else _domains_of(ask, constraint.topology, hosts), why)
@@ -44,16 +45,16 @@ def anti_affinity(constraint: AntiAffinity, ask: Ask) -> Rule:
         limit = "none" if constraint.max == 1 else f"fewer than {constraint.max}"
         return f"anti-affinity to {selection.text()} allows {limit} in {selection.domain}, which already has {names}"
 
-    return selection.rule(passes, why)
+    rule = selection.rule(passes, why)
+    rule.evictions_only_help = True
+    return rule
 
 
 @judges(Spread)
 def spread(constraint: Spread, ask: Ask) -> Rule:
     selection = _Selection(constraint, ask)
     counts = selection.counts()
-    open_hosts = selection.in_a_domain()
-    for rule in (*standing(ask), *serving(ask.terms.constraints + ask.policy.constraints, ask)):
-        open_hosts = open_hosts & rule.passes
+    open_hosts = selection.in_a_domain() & _open_hosts(ask)
     fewest = int(counts[open_hosts].min()) if open_hosts.any() else 0
 
     def why(row: int) -> str:
@@ -87,7 +88,7 @@ def residents(ask: Ask) -> Rule:
     passes = ~barred[0] if barred else ask.fleet.present
     for mask in barred[1:]:
         passes &= ~mask
-    return Rule(passes, why, watch, "residents", personal=personal)
+    return Rule(passes, why, watch, "residents", personal=personal, evictions_only_help=True)
 
 
 class _Selection:
@@ -149,6 +150,15 @@ class _Selection:
             if not marks.isdisjoint((id_mark(each.unit.owner, each.id), *marks_of(each.unit.owner, each.spec.labels)))
         ]
         return listed(sorted(selected)) + (", among others" if np.count_nonzero(hosts) > _NAMED_HOSTS else "")
+
+
+def _open_hosts(ask: Ask) -> Mask:
+    """Worked out once for all of a unit's spreads. No eviction changes it, so it lasts as long as the Ask."""
+    if ask.open_hosts is None:
+        ask.open_hosts = ask.fleet.present.copy()
+        for rule in (*standing(ask), *serving(ask.terms.constraints + ask.policy.constraints, ask)):
+            ask.open_hosts &= rule.passes
+    return ask.open_hosts
 
 
 def _own_marks(ask: Ask) -> list[Mark]:

@@ -24,7 +24,13 @@ def instances(ask: Ask) -> Rule:
 
 def resource(state: State, name: str, wanted: int) -> Rule:
     passes = state.fleet.free(name) >= (wanted if wanted <= MAX_QUANTITY else MAX_QUANTITY + 1)
-    return Rule(passes, lambda row: _shortage(state, name, wanted, row), _ROOM, "resources." + name)
+    return Rule(
+        passes,
+        lambda row: _shortage(state, name, wanted, row),
+        _ROOM,
+        "resources." + name,
+        supply=lambda rows: state.fleet.free(name).take(rows) - (state.fleet.capacity(name).take(rows) == 0),
+    )
 
 
 def _shortage(state: State, name: str, wanted: int, row: int) -> str:
@@ -32,6 +38,8 @@ def _shortage(state: State, name: str, wanted: int, row: int) -> str:
     want = f"{readable(wanted, name)} of {name} is wanted"
     if name not in fleet.capacities:
         slip = near_miss(name, fleet.capacities.keys())
+        if not slip and name.lower() in ("gpu", "gpus") and fleet.devices.usable.any():
+            return f"{want} but no host has such a resource (ask for devices in the instance's `gpus`)"
         return f"{want} but no host has any" + (f" (did you mean {slip}?)" if slip else "")
     capacity, host = fleet.capacities.at(name, row), fleet.hosts[row].id
     if not capacity:
@@ -41,5 +49,8 @@ def _shortage(state: State, name: str, wanted: int, row: int) -> str:
         volumes = [state.volumes[id] for id in state.volumes_on.get(host, ())]
         amounts |= {f"volume {volume.id}": volume.size for volume in volumes if volume.local}
     holders = listed(largest(amounts))
-    free = f"{readable(max(fleet.room.at(name, row), 0), name)} of its {readable(capacity, name)} is free"
+    room = fleet.room.at(name, row)
+    if room < 0:
+        return f"{want} but it is {readable(-room, name)} over its {readable(capacity, name)} (held by {holders})"
+    free = f"{readable(room, name)} of its {readable(capacity, name)} is free"
     return f"{want} but {free}" + (f" (the rest is held by {holders})" if holders else "")

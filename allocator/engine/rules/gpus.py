@@ -4,7 +4,7 @@ import numpy as np
 
 from allocator.engine import signals
 from allocator.engine.ask import Ask
-from allocator.engine.columns import Mask
+from allocator.engine.columns import Column, Mask, Rows
 from allocator.engine.failure import listed, near_miss
 from allocator.engine.gpu_search import search
 from allocator.engine.rules.rule import Rule
@@ -23,7 +23,9 @@ def gpus(ask: Ask) -> Rule:
         _search_the_doubtful(ask, passes)
     for row in ask.staying:
         passes[row] = assign(ask, row) is not None
-    return Rule(passes, lambda row: _shortage(ask, row), (signals.ROOM,), "gpus")
+    return Rule(
+        passes, lambda row: _shortage(ask, row), (signals.ROOM,), "gpus", supply=lambda rows: _supply(ask, rows)
+    )
 
 
 def assign(ask: Ask, row: int, order: list[int] | None = None) -> list[tuple[Share, ...]] | None:
@@ -72,6 +74,13 @@ def _search_the_doubtful(ask: Ask, passes: Mask) -> None:
         passes[rows] = np.array(fits)[kinds]
 
 
+def _supply(ask: Ask, rows: Rows) -> Column:
+    """The free shares of the first ask's models. A host with none of them has less than one where all are taken."""
+    devices, models = ask.fleet.devices, ask.shape.gpus[0].models
+    suitable = devices.of_models(models) if models else devices.usable
+    return devices.spare(rows, models) + suitable[rows].any(axis=1)
+
+
 def _shortage(ask: Ask, row: int) -> str:
     host, wants = ask.fleet.hosts[row], ask.shape.gpus
     wanted = f"the unit wants {listed(list(map(_describe, wants)))}"
@@ -82,14 +91,21 @@ def _shortage(ask: Ask, row: int) -> str:
         if want.models and not set(want.models) & set(models):
             slip = near_miss(want.models[0], models)
             return f"{wanted} but its gpus are {listed(models)}" + (f" (did you mean {slip}?)" if slip else "")
-    free = [amount for amount in ask.fleet.devices.free[row].tolist() if amount]
-    found = f"{free.count(ONE)} of its {len(host.gpus)} gpus are wholly free"
-    if parts := [amount for amount in free if amount < ONE]:
-        found += f", and at most {decimal(max(parts))} of any other"
+    suitable = {
+        device.id: ask.fleet.devices.free.item(row, position)
+        for position, device in enumerate(host.gpus)
+        if any(not want.models or device.model in want.models for want in wants)
+    }
+    free = list(suitable.values())
+    such = "such " * (len(free) < len(host.gpus))
+    found = f"it has {len(free)} {such}gpu{'s' * (len(free) > 1)}, with {free.count(ONE) or 'none'} wholly free"
+    if parts := [amount for amount in free if 0 < amount < ONE]:
+        found += f" and at most {decimal(max(parts))} free on a split one"
     notes = []
-    if holders := sorted(id for id, each in ask.state.residents[host.id].items() if each.gpus):
+    residents = ask.state.residents[host.id].values()
+    if holders := sorted(each.id for each in residents if any(gpu.id in suitable for gpu in each.gpus)):
         notes.append(f"held by {listed(holders)}")
-    if unavailable := [device.id for device in host.gpus if not device.available]:
+    if unavailable := [device.id for device in host.gpus if device.id in suitable and not device.available]:
         notes.append(f"{listed(unavailable)} unavailable")
     return f"{wanted} but {found}" + (f" ({'; '.join(notes)})" if notes else "")
 

@@ -29,7 +29,9 @@ def label(constraint: Label, ask: Ask) -> Rule:
 
     def why(row: int) -> str:
         wanted = key if values is None else f"{key}={listed(values, 'or')}"
-        found = _found(ask.fleet.hosts[row], key)
+        host = ask.fleet.hosts[row]
+        spelt = [each for each in host.labels if constraint.ignore_case and each.lower() == key.lower()]
+        found = _found(host, min(spelt, default=key))
         return f"the label {wanted} is {'ruled out' if constraint.inverted else 'wanted'} but it has {found}"
 
     return Rule(~has if constraint.inverted else has, why)

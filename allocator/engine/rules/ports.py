@@ -11,7 +11,14 @@ from allocator.engine.ask import Ask
 from allocator.engine.failure import Failure, listed
 from allocator.engine.port_table import Number
 from allocator.engine.rules.rule import Rule
-from allocator.protocol.ports import DYNAMIC_PORTS, WILDCARDS, addresses_clash, describe_port, suits_any_host
+from allocator.protocol.ports import (
+    ANY_ADDRESS,
+    DYNAMIC_PORTS,
+    WILDCARDS,
+    addresses_clash,
+    describe_port,
+    suits_any_host,
+)
 from allocator.protocol.records import Binding
 from allocator.protocol.request import Request, Shape
 
@@ -74,13 +81,21 @@ def ports(ask: Ask) -> Rule:
         doubtful = table.blocked.sum(wants.loose) + wants.repeats >= slots
         if wants.repeats:
             doubtful |= table.layout.mask("odd") | wants.beside_wildcard
+        else:  # Slots fill from the first, so the last is usually free of them all, and then takes the whole unit.
+            doubtful &= table.blocked_last.any(wants.loose)
     if wants.dynamic:
         crowded = table.bound.column("all") + wants.count > len(DYNAMIC_PORTS)
         doubtful = crowded if doubtful is None else doubtful | crowded
-    rows = [] if doubtful is None else np.flatnonzero(doubtful & passes & ask.fleet.present).tolist()
+    rows = []
+    if doubtful is not None:
+        rows = np.flatnonzero(
+            doubtful & passes & (ask.fleet.only(ask.host) if ask.host else ask.fleet.present)
+        ).tolist()
     for row in (*rows, *ask.staying):
         passes[row] = not _why_not(ask, row)
-    return Rule(passes, lambda row: _why_not(ask, row), (signals.ROOM,), "ports")
+    # Members take addresses greedily, so one that comes free may lead an early member to block a later one.
+    alone = len(ask.ids) == 1
+    return Rule(passes, lambda row: _why_not(ask, row), (signals.ROOM,), "ports", evictions_only_help=alone)
 
 
 def bind(ask: Ask, row: int) -> list[tuple[Binding, ...]]:
@@ -102,6 +117,7 @@ class _Binder:
         self._own: dict[Number, list[tuple[int, str]]] = {}  # member, ip
         self._slots: dict[int, str] = {}  # the address that each member's ports with none share
         self._bound = [list(spec.ports) for spec in ask.shape.specs]
+        self._parked: dict[Number, list[str]] = {}  # the addresses of stopped members that a gather leaves here
         self._resume: dict[tuple[str, str], int] = {}  # where the last search for a dynamic port ended
 
     def bind(self) -> list[tuple[Binding, ...]]:
@@ -110,6 +126,8 @@ class _Binder:
         for member, id in enumerate(self._ask.ids):
             if id in staying:
                 self._bound[member] = list(staying[id].ports)
+                for port in staying[id].ports if staying[id].state == "stopped" else ():
+                    self._parked.setdefault((port.protocol, port.public), []).append(port.ip)
                 for port in staying[id].bound:
                     self._own.setdefault((port.protocol, port.public), []).append((member, port.ip))
             else:
@@ -137,21 +155,24 @@ class _Binder:
         dynamic = Counter(port.protocol for port in loose if not port.public)
         taken: dict[str, None] = {}
         for ip in slots:
-            clashes = [
+            clashes = (
                 f"{describe_port(port)} on {ip} is held by {min(holders)}"
                 for port in loose
                 if port.public and (holders := self._holders(member, (port.protocol, port.public), ip))
-            ]
-            if not clashes and all(len(self._table.dynamic(self._row, each, ip)) >= dynamic[each] for each in dynamic):
+            )
+            clash = next(clashes, None)
+            if not clash and all(len(self._table.dynamic(self._row, each, ip)) >= dynamic[each] for each in dynamic):
                 self._slots[member] = ip
                 return ip
-            taken[clashes[0] if clashes else f"{ip} has no dynamic port left"] = None
+            taken[clash or f"{ip} has no dynamic port left"] = None
         raise _NoPort(f"none of its addresses has all the ports free ({listed(taken)})")
 
     def _choose_public(self, member: int, protocol: str, ip: str) -> int:
         candidates = self._table.dynamic(self._row, protocol, ip)
         for public in range(self._resume.get((protocol, ip), candidates.start), candidates.stop):
             number = protocol, public
+            if any(addresses_clash(ip, other) for other in self._parked.get(number, ())):
+                continue
             if not self._holders(member, number, ip) and not self._table.is_wanted_back(self._row, number, ip):
                 self._resume[protocol, ip] = public
                 return public
@@ -176,4 +197,6 @@ def _always_clash(first: tuple[int, Binding], second: tuple[int, Binding]) -> bo
     one, other, same_instance = first[1].ip, second[1].ip, first[0] == second[0]
     if one and other:
         return _clash(one, other, same_instance)
-    return (one or other) in WILDCARDS if one or other else same_instance
+    # On a host with no `ips`, a port with no address takes 0.0.0.0, which one instance may bind beside "::".
+    named = one or other
+    return named in WILDCARDS and _clash(named, ANY_ADDRESS, same_instance) if named else same_instance

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from allocator.engine.ask import Ask
-from allocator.engine.columns import Mask
+from allocator.engine.columns import Column, Mask, Rows
 from allocator.protocol.constraints import Constraint
 
 
@@ -17,6 +17,8 @@ class Rule(Struct):
     name: str = ""
     weight: int = 0  # 0 for a hard rule
     personal: bool = False  # it depends on the unit's ids, so an equal request may get another answer
+    evictions_only_help: bool = False  # a host that passes still does with any of its units gone
+    supply: Callable[[Rows], Column] | None = None  # how much rows have of what is wanted, to tell the nearest miss
 
 
 Judge = Callable[[Any, Ask], Rule]
