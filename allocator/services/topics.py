@@ -97,7 +97,7 @@ async def ensure_topics(settings: Settings) -> int:
             found = await _existing(admin, settings)
     _check_layout(found, settings)
     for name in names:
-        _check_config(name, configs[name], settings)
+        _check_config(name, _replicas(found[name]), configs[name], settings)
     return _common_count(found)
 
 
@@ -119,7 +119,7 @@ async def _existing(admin: Any, settings: Settings) -> dict[str, list[Any]]:
     return {each["topic"]: each["partitions"] for each in described if each["topic"] in ours and each["partitions"]}
 
 
-def _needs(topic: str, settings: Settings) -> list[_Need]:
+def _needs(topic: str, replicas: int, settings: Settings) -> list[_Need]:
     topics = Topics(settings.prefix)
     size = MAX_REQUEST_BATCH_BYTES if topic == topics.requests else MAX_OUTPUT_BATCH_BYTES
     needs = [
@@ -140,6 +140,9 @@ def _needs(topic: str, settings: Settings) -> list[_Need]:
         needs.append(
             _Need("min.insync.replicas", settings.min_insync_replicas, "as ALLOCATOR_MIN_INSYNC_REPLICAS says")
         )
+    elif replicas >= 3:
+        why = "or one broker's failure could lose decisions (ALLOCATOR_MIN_INSYNC_REPLICAS=1 accepts that)"
+        needs.append(_Need("min.insync.replicas", 2, why))
     return needs
 
 
@@ -154,7 +157,8 @@ async def _create(admin: Any, names: list[str], partitions: int, settings: Setti
         )
     topics = []
     for name in names:
-        config = {"min.insync.replicas": str(in_sync)} | {need.name: str(need.value) for need in _needs(name, settings)}
+        needs = _needs(name, replication, settings)
+        config = {"min.insync.replicas": str(in_sync)} | {need.name: str(need.value) for need in needs}
         topics.append(NewTopic(name, partitions, replication, topic_configs=config))
     for name, code, message in (await admin.create_topics(topics)).topic_errors:
         error = errors.for_code(code)
@@ -207,6 +211,10 @@ def _common_count(found: dict[str, list[Any]]) -> int:
     return counts.pop()
 
 
+def _replicas(partitions: list[Any]) -> int:
+    return min(len(partition["replicas"]) for partition in partitions)
+
+
 def _check_layout(found: dict[str, list[Any]], settings: Settings) -> None:
     count = _common_count(found)
     if settings.partitions not in (None, count):
@@ -215,7 +223,7 @@ def _check_layout(found: dict[str, list[Any]], settings: Settings) -> None:
             "number cannot change: unset it, or start afresh under another prefix"
         )
     for name, partitions in found.items():
-        replicas = min(len(partition["replicas"]) for partition in partitions)
+        replicas = _replicas(partitions)
         if replicas < (settings.replication or 0):
             raise ServiceError(
                 f"ALLOCATOR_REPLICATION is {settings.replication}, but topic {name} has {replicas} replica(s): "
@@ -223,8 +231,9 @@ def _check_layout(found: dict[str, list[Any]], settings: Settings) -> None:
             )
 
 
-def _check_config(topic: str, config: dict[str, str], settings: Settings) -> None:
-    unmet = [need for need in _needs(topic, settings) if need.name in config and not need.met_by(config[need.name])]
+def _check_config(topic: str, replicas: int, config: dict[str, str], settings: Settings) -> None:
+    needs = _needs(topic, replicas, settings)
+    unmet = [need for need in needs if need.name in config and not need.met_by(config[need.name])]
     if unmet:
         problems = " and ".join(f"{n.name}={n.value} (not {config[n.name]}), {n.why}," for n in unmet)
         changes = ",".join(f"{need.name}={need.value}" for need in unmet)

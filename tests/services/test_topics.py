@@ -104,6 +104,14 @@ async def test_durability_that_cannot_be_had_is_refused(settings, change, when_n
         await ensure_topics(demanding)
 
 
+async def test_a_replicated_topic_that_trusts_one_broker_is_refused_unless_asked_for(settings, monkeypatch):
+    await ensure_topics(settings)
+    monkeypatch.setattr("allocator.services.topics._replicas", lambda _: 3)  # spares starting three brokers
+    with pytest.raises(ServiceError, match=r"--add-config min\.insync\.replicas=2$"):
+        await ensure_topics(settings)
+    assert await ensure_topics(settings.model_copy(update={"min_insync_replicas": 1})) == settings.partitions
+
+
 async def test_a_cluster_with_brokers_down_does_not_get_topics_with_fewer_replicas(settings):
     with LocalKafka(config={"offsets.topic.replication.factor": 3}) as one_of_three:
         settings = settings.model_copy(update={"kafka": one_of_three.address})
