@@ -115,3 +115,14 @@ def test_the_first_reason_that_applies_is_given(pool, instance, reason):
     pool.host("a", 1)
     pool.policy(quotas={"": {"cpu": 5}})
     assert pool.refused(instance)["reason"] == reason
+
+
+def test_an_idle_single_host_volume_is_a_wish_that_a_heavier_one_outweighs(pool):
+    pool.host("a", labels={"k": ""})
+    pool.host("b")
+    pool.volume("v", storage_pool="*", access="single_host")
+    pool.reserve(vm("x", volumes=["v"]), host="b")
+    pool.release("x")
+    assert pool.ranked(vm("y", volumes=["v"])) == ["b", "a"]
+    reply = pool.reserve(vm("y", volumes=["v"]), constraints=[rule("label", key="k", soft=True, weight=2)])
+    assert (reply["host"], reply["relaxed"]) == ("a", ["volumes.v"])

@@ -27,7 +27,7 @@ def reserve(world, request):
     ask, view = _ask(world, request, specs, known)
     options = choice.survey(view, ask)
     try:
-        placing.check_quota(world, ask.owner, placing.usage([s for s in specs if not _is_held(world, s.id)]))
+        placing.check_quota(world, ask.owner, placing.usage([s for s in ask.specs if not _is_held(world, s.id)]))
         option, victims = _choose(options, ask)
     except Refused as refusal:
         if not request.get("wait") or request.get("gather"):
@@ -40,7 +40,7 @@ def reserve(world, request):
     for victim in victims:
         placing.lose(world, victim)
     unit = _enrol(world, ask)
-    for one in unit.members:
+    for one in ask.gathered:
         if one.host not in (None, option.host.id):
             world.note("moved", {"instance": one.id, "from": one.host, "to": option.host.id, "problem": "gathered"})
         elif one.host is None and one.spec not in specs:
@@ -180,6 +180,7 @@ def _merge(world, request, specs, known):
     return Ask(
         request | {"constraints": constraints},
         specs + [one.spec for one in members if one not in known],
+        rejected_until=dict(sorted(each for unit in units for each in unit.rejected_until.items())),
         gathered=members,
         pin=min(pins, default=None),
     )
@@ -187,7 +188,7 @@ def _merge(world, request, specs, known):
 
 def _enrol(world, ask):
     world.units_made += 1
-    unit = Unit(world.units_made, ask.request)
+    unit = Unit(world.units_made, ask.request, rejected_until=dict(ask.rejected_until))
     for spec in ask.specs:
         one = world.instances.get(spec.id)
         if one is not None:
