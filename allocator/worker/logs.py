@@ -22,7 +22,7 @@ class _Sparing(logging.Filter):
         if now < self._next.get(place, 0):
             return False
         self._next[place] = now + _REPEAT_SECONDS
-        if record.levelno == logging.ERROR and record.name.startswith("aiokafka"):  # it will try again
+        if record.levelno == logging.ERROR:  # a retry, or what a dropped client left; our errors need an operator
             record.levelno, record.levelname = logging.WARNING, "WARNING"
         if record.exc_info:  # a library's traceback tells an operator nothing more than its last line
             record.msg, record.args = f"{record.getMessage()}: {record.exc_info[1]!r}", ()
