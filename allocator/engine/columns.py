@@ -92,6 +92,18 @@ class Tally:
         if key in self._masks:
             self._masks[key][row] = total != 0
 
+    def add_to_each(self, key: Hashable, rows: list[int], amount: int) -> None:
+        """As `add` for each row, which may repeat."""
+        amounts = self._amounts.setdefault(key, {})
+        for row in rows:
+            total = amounts[row] = amounts.get(row, 0) + amount
+            if not total:
+                del amounts[row]
+        if not amounts:
+            del self._amounts[key]
+        self._columns.pop(key, None)
+        self._masks.pop(key, None)
+
     def rows(self, key: Hashable) -> Mapping[int, int]:
         return self._amounts.get(key, _NO_ROWS)
 

@@ -143,6 +143,15 @@ class Fleet:
             del self._changed[:_REMEMBERED_CHANGES]
             self._forgotten += _REMEMBERED_CHANGES
 
+    def use_each(self, rows: list[int], resources: dict[str, int]) -> None:
+        """Count one more instance on each row, which may repeat."""
+        for name, amount in resources.items():
+            self.room.add_to_each(name, rows, -amount)
+        used = np.array(rows)
+        np.add.at(self.count, used, 1)
+        self.has_slot[used] = self.count[used] < self.max_instances[used]
+        self._forget_changes()
+
     def overcommit(self, ratios: dict[str, float]) -> None:
         """Set the ratios for hosts that give none of their own."""
         if ratios != self._ratios:

@@ -128,7 +128,7 @@ class Pool:
             raise JournalError(f"{found} stands where entry {self.seq + 1} of pool {self.name} should")
         if entry.prev != self.hash:
             raise JournalError(f"entry {entry.seq} of pool {self.name} does not follow from the entry before it")
-        log = [(self._load(change), change) for change in journal.read_changes(entry)]
+        log = [(self._load(snapshot.share_parts(change)), change) for change in journal.read_changes(entry)]
         reply, summary = bytes(entry.reply), _summaries.decode(entry.reply)
         self._advance(entry, summary.type, Raw(reply))
         if entry.rancher and isinstance(event := parse(bytes(entry.event)), Parsed) and event.rancher:
@@ -147,8 +147,8 @@ class Pool:
         if head := chunk.head:
             self.seq, self.hash, self.clock = head.seq, head.hash, head.clock
             self.state.mix.load(bytes(head.mix))
-        for change in chunk.changes:
-            self._load(change)
+        for change, replicas in snapshot.runs(chunk.changes):
+            self._load(change, replicas)
         for answered in chunk.recent:
             self._recent.add(msgspec.structs.replace(answered, reply=answered.reply.copy()))
 
@@ -191,12 +191,15 @@ class Pool:
         if entry.type not in _NOT_REMEMBERED:
             self._recent.add(Answered(entry.id, entry.digest, kind, reply))
 
-    def _load(self, change: AnyChange) -> AnyChange | None:
+    def _load(self, change: AnyChange, replicas: list[Instance] | None = None) -> AnyChange | None:
         self._queue = None
         try:
-            return self.state.apply(snapshot.share_parts(change))
+            before = self.state.apply(change)
+            if replicas:
+                self.state.add_replicas(replicas)
         except LookupError as error:
             raise JournalError(f"a stored change of pool {self.name} names {error}, which it does not have") from error
+        return before
 
 
 def _steps(log: list[tuple[AnyChange | None, AnyChange]]) -> list[Step]:

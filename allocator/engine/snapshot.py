@@ -10,10 +10,11 @@ from msgspec.structs import force_setattr
 
 from allocator.engine.journal import JournalError, check_format
 from allocator.engine.recent import Answered
-from allocator.engine.state import State
+from allocator.engine.state import State, is_simple
 from allocator.protocol.records import FORMAT, AnyChange, Heard, Instance, Spec
 
 _CHUNK_BYTES = 512 * 1024
+_ENCODED_TOGETHER = 8  # few, since one record can be megabytes
 _SHARED = 4096
 
 
@@ -58,6 +59,23 @@ def read_chunk(stored: bytes) -> Chunk:
     return chunk
 
 
+def runs(changes: list[AnyChange]) -> Iterator[tuple[AnyChange, list[Instance]]]:
+    """Each change, with the replicas of it that follow. These share its parts, and can be added all at once."""
+    at = 0
+    while at < len(changes):
+        first, replicas = share_parts(changes[at]), []
+        at += 1
+        if type(first) is Instance and is_simple(first):
+            spec, terms = first.spec, first.unit.terms
+            while at < len(changes) and type(each := changes[at]) is Instance:
+                if each.spec != spec or each.unit.terms != terms or not is_simple(each):
+                    break
+                _share(each, spec, terms)
+                replicas.append(each)
+                at += 1
+        yield first, replicas
+
+
 def share_parts(change: AnyChange) -> AnyChange:
     """Let a freshly decoded instance share what it has in common with others, as one that was decided does."""
     if type(change) is Instance:
@@ -65,21 +83,26 @@ def share_parts(change: AnyChange) -> AnyChange:
             _specs.clear()
         if len(_texts) > 16 * _SHARED:
             _texts.clear()
-        unit = change.unit
-        force_setattr(change, "spec", _specs.setdefault(_encode(change.spec), change.spec))
-        force_setattr(change, "host", _texts.setdefault(change.host, change.host))
-        force_setattr(unit, "terms", _texts.setdefault(unit.terms, unit.terms))
-        members = (change.id,) if len(unit.members) == 1 else _texts.setdefault(unit.members, unit.members)
-        force_setattr(unit, "members", members)
+        spec, terms = change.spec, change.unit.terms
+        _share(change, _specs.setdefault(_encode(spec), spec), _texts.setdefault(terms, terms))
     return change
+
+
+def _share(instance: Instance, spec: Spec, terms: str) -> None:
+    unit = instance.unit
+    force_setattr(instance, "spec", spec)
+    force_setattr(instance, "host", _texts.setdefault(instance.host, instance.host))
+    force_setattr(unit, "terms", terms)
+    members = (instance.id,) if len(unit.members) == 1 else _texts.setdefault(unit.members, unit.members)
+    force_setattr(unit, "members", members)
 
 
 def _in_chunks(field: str, items: Sequence[object]) -> Iterator[bytes]:
     parts: list[bytes] = []
     size = 0
-    for count, item in enumerate(items, 1):
-        parts.append(_encode(item))
+    for first in range(0, len(items), _ENCODED_TOGETHER):
+        parts.append(_encode(items[first : first + _ENCODED_TOGETHER])[1:-1])
         size += len(parts[-1])
-        if size >= _CHUNK_BYTES or count == len(items):
+        if size >= _CHUNK_BYTES or first + _ENCODED_TOGETHER >= len(items):
             yield b'{"format":%d,"%s":[%s]}' % (FORMAT, field.encode(), b",".join(parts))
             parts, size = [], 0

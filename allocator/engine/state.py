@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from allocator.engine.columns import Mask, Tally
-from allocator.engine.company import Company
+from allocator.engine.company import Company, marks_of
 from allocator.engine.deadlines import Deadlines
 from allocator.engine.fleet import Fleet
 from allocator.engine.fragmentation import Mix
@@ -73,6 +73,19 @@ class State:
             case Demand():
                 self.mix.learn(change)
                 return None
+
+    def add_replicas(self, replicas: list[Instance]) -> None:
+        """As `apply` for each, but faster. They are new, `is_simple`, and alike in description and owner."""
+        first, rows = replicas[0], []
+        for replica in replicas:
+            host = replica.host or ""
+            self.instances[replica.id] = self.residents[host][replica.id] = replica
+            rows.append(self.fleet.rows[host])
+        self.fleet.use_each(rows, first.spec.resources)
+        self._count_for_owner(first, len(replicas))
+        for mark in marks_of(first.unit.owner, first.spec.labels):
+            self.company.marks.add_to_each(mark, rows, 1)
+        self.version += 1
 
     def members(self, unit: Unit) -> list[Instance]:
         return [self.instances[id] for id in unit.members]
@@ -157,6 +170,13 @@ class State:
         if after:
             self.volumes[id] = after
         return before
+
+
+def is_simple(instance: Instance) -> bool:
+    """Whether it is held, and all that it adds to the indexes is its resources and labels."""
+    unit = instance.unit
+    holds_more = instance.ports or instance.gpus or instance.mounts or instance.expires is not None
+    return instance.host is not None and not (holds_more or unit.bars or unit.preemptible or unit.rejected)
 
 
 def is_queued(instance: Instance) -> bool:

@@ -83,10 +83,11 @@ class InstanceBody(Model):
     gpus: Items[GpuBody] = ()
 
     def spec(self) -> Spec:
+        """Maps are sorted: equal requests share a description, whose bytes must not depend on which came first."""
         return Spec(
             self.resources,
-            self.labels,
-            self.annotations,
+            dict(sorted(self.labels.items())),
+            dict(sorted(self.annotations.items())),
             tuple(map(parse_port, self.ports)),
             tuple(dict.fromkeys(self.volumes)),
             tuple([GpuAsk(ask.count, ask.share, tuple(sorted(set(ask.models)))) for ask in self.gpus]),
