@@ -109,7 +109,7 @@ def _values(key: str, items: list[Any]) -> Values:
         case "gathered":
             return {"gpus_there": -items[0] / ONE, "instances_there": -items[1]}
         case "random":
-            return {"value": items[0] / 2**64}
+            return {"value": round(items[0] / 2**64, 9)}
     values = [item if isfinite(item) else None for item in items]
     return {"value": values[0] if len(values) == 1 else values}
 

@@ -1,5 +1,7 @@
 """Why that host, or why none: finds the entry that decided it, and looks on while its event is decided again."""
 
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -26,6 +28,7 @@ class Explanation(Struct):
     reply: dict[str, Any]
     choices: list[choices.Judgement]
     differences: list[Difference]  # if any, this engine does not decide as the one that wrote the entry did
+    fault: str | None  # the traceback, if the engine or a plug-in raised
     also_instance: bool  # the name is an instance's too, and another entry decided that
 
 
@@ -55,11 +58,24 @@ def explain(
         raise Unanswerable(f"pool {pool} had no host {host} at entry {seq}")
     instance = name if as_instance else None
     try:
-        judgements, found = _watch(before, entry, instance, limit, host)
+        event = event_of(entry)
+        onlooker = _Onlooker(entry, event, instance, limit, host)
+        again = before.decide(event, entry.time, entry.source, onlooker)
+        if again.entry is None:
+            raise Undecidable("it repeats the id of an earlier event")
     except (MissingPlugin, Undecidable) as error:
         raise Unanswerable(f"entry {seq} of pool {pool} cannot be decided again: {error}") from None
-    event, reply = msgspec.json.decode(entry.event), msgspec.json.decode(entry.reply)
-    return Explanation(pool, Stamp.of(entry), instance, event, reply, judgements, found, of_instance not in (0, seq))
+    return Explanation(
+        pool,
+        Stamp.of(entry),
+        instance,
+        msgspec.json.decode(entry.event),
+        msgspec.json.decode(entry.reply),
+        list(onlooker.judgements()),
+        differences(entry, peek(again.entry)),
+        again.fault or onlooker.fault,
+        of_instance not in (0, seq),
+    )
 
 
 def _find(journal: Journal, pool: str, name: str, until: Moment) -> tuple[int, int]:
@@ -98,31 +114,35 @@ def _adds(entry: Entry, host: str) -> bool:
     return entry.type == "host.put" and msgspec.json.decode(entry.event)["host"]["id"] == host
 
 
-def _watch(
-    pool: Pool, entry: Entry, instance: str | None, limit: int | None, host: str | None
-) -> tuple[list[choices.Judgement], list[Difference]]:
-    event = event_of(entry)
-    own = _named(event)
-    changed = {change.id: change for change in read_changes(entry) if isinstance(change, Instance)}
-    # The queue's other units get a turn too, but they are no part of what this entry did.
-    wanted = own | changed.keys() if instance is None else {instance}
-    if instance in changed and not changed[instance].held:
-        wanted |= own  # it was evicted for these
-    seen: dict[tuple[str, ...], list[choices.Judgement]] = {}
+class _Onlooker:
+    """The witness of one entry. The queue's other units get a turn too, but are no part of what the entry did."""
 
-    def witness(choice: Choice) -> None:
+    def __init__(self, entry: Entry, event: Parsed, instance: str | None, limit: int | None, host: str | None) -> None:
+        self.fault: str | None = None
+        self._limit, self._host = limit, host
+        self._own = _named(event)
+        self._preempts = bool(event.document.get("preempt"))
+        self._changed = {change.id: change for change in read_changes(entry) if isinstance(change, Instance)}
+        self._wanted = self._own | self._changed.keys() if instance is None else {instance}
+        if self._preempts and instance in self._changed:
+            self._wanted |= self._own  # what it was evicted for
+        self._seen: dict[tuple[str, ...], list[choices.Judgement]] = {}
+
+    def __call__(self, choice: Choice) -> None:
         ids = choice.ask.ids
-        if not ids or not wanted.isdisjoint(ids):
-            seen.setdefault(ids, []).append(choices.record(choice, limit, host))
+        if not ids or not self._wanted.isdisjoint(ids):
+            try:
+                judgement = choices.record(choice, self._limit, self._host)
+            except Exception:  # Looking on asks more of a plug-in than deciding does, and must not change the decision.
+                self.fault = traceback.format_exc()
+            else:
+                self._seen.setdefault(ids, []).append(judgement)
 
-    again = pool.decide(event, entry.time, entry.source, witness).entry
-    if again is None:
-        raise Undecidable("it repeats the id of an earlier event")
-    judgements = []
-    for ids, (*earlier, last) in seen.items():
-        if last.host and ids and ids[0] in changed and (booked := pool.state.instances.get(ids[0])) and booked.held:
-            last.booked, last.host = True, booked.host
-            if earlier and not own.isdisjoint(ids) and event.document.get("preempt"):
-                judgements.append(earlier[-1])  # why it had to evict
-        judgements.append(last)
-    return judgements, differences(entry, peek(again))
+    def judgements(self) -> Iterator[choices.Judgement]:
+        """Each unit's last; and before it, for a unit that evicted others, the one that found no room."""
+        for ids, (*earlier, last) in self._seen.items():
+            if last.host and ids and (booked := self._changed.get(ids[0])) and booked.held:
+                last.booked, last.host = True, booked.host
+                if self._preempts and ids[0] in self._own:
+                    yield from earlier[-1:]
+            yield last

@@ -12,7 +12,7 @@ from allocator.engine.pool import Pool
 from allocator.engine.state import State
 from allocator.protocol.quantities import ONE
 
-STEPS = 300
+STEPS = 200
 MOST_CAUSES = 1000
 _CAUSE_LENGTH = 200
 

@@ -69,7 +69,9 @@ def _describe(explanation: explaining.Explanation) -> Iterator[str]:
     yield reply_text("", explanation.reply)
     if meta := explanation.event.get("meta"):
         yield safe("Its sender says: " + ", ".join(f"{key}={value}" for key, value in meta.items()))
-    if not explanation.choices:
+    if explanation.fault:
+        yield from map(safe, explanation.fault.splitlines())
+    elif not explanation.choices:
         yield "No hosts were compared."
     for choice in explanation.choices[:MOST_CHOICES]:
         yield ""

@@ -1,0 +1,115 @@
+"""Each command on the live service, and the guides as they are written."""
+
+import json
+import os
+import re
+import sys
+import uuid
+from pathlib import Path
+
+import click
+import confluent_kafka.admin
+import pytest
+
+from allocator.services.journal_topic import PART_BYTES
+from allocator.services.settings import Settings
+from allocator.services.topics import Topics, home
+from tests.audit.journals import DAY, ROOT, head, host, refusal, report
+from tests.cli.terminal import invoke, jsonl, on_terminal
+from tests.services.workers import Workers, environment
+
+BULKY = host("bulky", labels={f"k{number}": "v" * 16_000 for number in range(40)})
+OTHERS = [
+    *(event | {"pool": pool} for pool in ("east", "west", "north") for event in DAY[:4]),
+    {"id": "e5", "pool": "east", **BULKY},
+    {"id": "e5", "pool": "west", "type": "policy.put", "policy": {"heartbeat_timeout": 0.5}},
+]
+
+
+@pytest.fixture(scope="module")
+def service(kafka, redis, tmp_path_factory):
+    """A journal of four pools on three partitions. Its worker has gone, since auditors need none."""
+    settings = Settings(kafka=kafka.address, redis=redis.url, prefix=f"test-{uuid.uuid4().hex[:12]}", partitions=3)
+    (events := tmp_path_factory.mktemp("live") / "events.jsonl").write_text(jsonl(*DAY, *OTHERS))
+    with Workers(settings) as workers:
+        workers.add()
+        assert invoke("send", events, "--timeout", 120, env=environment(settings)).exit_code == 0
+    return settings
+
+
+@pytest.fixture(scope="module")
+def exported(service, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "all.jsonl"
+    assert report("export", "--output", path, env=environment(service))["entries"] == len(DAY) + len(OTHERS)
+    return path
+
+
+def test_every_pool_replays_live_and_from_its_export(service, exported):
+    found = report("replay", env=environment(service))
+    entries = {pool["pool"]: pool["equal"] for pool in found["pools"]}
+    assert entries == {"default": 10, "east": 5, "north": 4, "west": 5}
+    assert report("replay", exported) == found
+    assert max(map(len, exported.read_bytes().splitlines())) > PART_BYTES
+
+
+def test_one_pool_is_exported_alone(service, exported):
+    lines = invoke("export", "--pool", "east", env=environment(service)).stdout_bytes.splitlines()
+    assert lines == [line for line in exported.read_bytes().splitlines() if json.loads(line)["pool"] == "east"]
+    assert report("replay", "--pool", "east", "--head", head(lines), env=environment(service))["kept_heads"]
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "answer"),
+    [
+        (["explain", "cache"], [], '"behind_on": "spread"'),
+        (["history"], ["--port", 443], '"instance": "web-2"'),
+        (["status"], ["--at", 7], '"waiting": 1'),
+        (["replay"], ["--pool", "default", "--policy", ROOT / "examples/audit/pack.json"], '"placed_elsewhere": 3'),
+    ],
+)
+def test_the_service_gives_the_report_that_its_export_does(command, flags, answer, service, exported):
+    found = report(*command, *flags, env=environment(service))
+    assert answer in json.dumps(found)
+    assert found == report(*command, exported, *flags)
+
+
+def test_hosts_fall_silent_after_the_services_last_entry(service, monkeypatch):
+    monkeypatch.setattr("allocator.cli.status.time", type("Later", (), {"time": staticmethod(lambda: 2**33)}))
+    found = report("status", "--pool", "west", env=environment(service))
+    assert found["time"].startswith("2242-")
+    assert [list(each["problems"]) for each in found["hosts"]] == [["silent"]] * 3
+
+
+def test_a_pool_or_prefix_that_is_not_there_is_named(service):
+    assert "holds no entries of pool south" in refusal("status", "--pool", "south", env=environment(service))
+    assert "no topic nowhere.journal" in refusal("replay", "--prefix", "nowhere", env=environment(service))
+
+
+def test_a_topic_that_was_tampered_with_is_caught(kafka, exported):
+    prefix = f"test-{uuid.uuid4().hex[:12]}"
+    lines = [line for line in exported.read_bytes().splitlines() if json.loads(line)["pool"] == "default"]
+    admin = confluent_kafka.admin.AdminClient({"bootstrap.servers": kafka.address})
+    topic = Topics(prefix).journal
+    admin.create_topics([confluent_kafka.admin.NewTopic(topic, 3)])[topic].result()
+    producer = confluent_kafka.Producer({"bootstrap.servers": kafka.address, "enable.idempotence": True})
+    for line in lines[:4] + lines[5:]:
+        producer.produce(topic, line, "default", home("default", 3))
+    assert producer.flush(120) == 0
+    (problem,) = report("replay", "--kafka", kafka.address, "--prefix", prefix, code=1)["problems"]
+    assert (problem["kind"], problem["place"]) == ("out_of_order", f"topic {topic}, partition {home('default', 3)}")
+
+
+@pytest.mark.parametrize(("name", "made"), [("auditors", "saved.jsonl"), ("status", "status.html")])
+def test_the_guide_runs_as_written(name, made, service, tmp_path):
+    page = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+    script, expected = ("".join(re.findall(rf"^```{kind}\n(.*?)^```$", page, re.M | re.S)) for kind in ("sh", "text"))
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    env = environment(service, PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    code, shown = on_terminal(["sh", "-ec", script], cwd=tmp_path, env=env)
+    assert code == 0, shown
+    lines = iter(click.unstyle(line.rpartition("\r")[2]).removeprefix("\x1b[K") for line in shown.split("\n"))
+    for wanted in expected.splitlines():
+        if wanted.strip() != "…":
+            pattern = re.escape(wanted).replace("…", ".*")
+            assert any(re.fullmatch(pattern, line) for line in lines), f"{wanted!r} is not in:\n{shown}"
+    assert (tmp_path / made).stat().st_size

@@ -1,0 +1,133 @@
+import pytest
+
+from allocator.audit import trends
+from tests.audit.journals import DAY, about, host, lines_of, minute, refusal, report, reserve, screen
+
+SSD = {"kind": "label", "key": "disk", "values": ["ssd"]}
+
+
+def test_it_gives_hosts_instances_and_use(journal):
+    found = report("status", journal(*DAY))
+    assert (found["seq"], found["time"], found["states"]) == (10, DAY[-1]["time"], {"reserved": 3, "waiting": 1})
+    assert found["use"]["cpu"] == {"used": "8", "capacity": "56", "share": 0.1429}
+    assert found["hosts"][0]["use"]["memory"] == {"used": str(24 * 2**30), "capacity": str(32 * 2**30), "share": 0.75}
+    places = {each["id"]: each["host"] for each in found["instances"]}
+    assert places == {"cache": "cedar", "db": "ash", "search": None, "web-2": "birch"}
+
+
+@pytest.mark.parametrize(("at", "seq"), [(4, 4), (0, 0), ("2030-03-04T09:59:59Z", 4), ("2030-03-04T11:00:00+01:00", 5)])
+def test_it_goes_back_to_an_entry_or_a_time(at, seq, journal):
+    found = report("status", journal(*DAY), "--at", at)
+    assert (found["seq"], len(found["instances"])) == (seq, max(seq - 3, 0))
+
+
+def test_it_names_each_problem(journal):
+    path = journal(
+        {"type": "policy.put", "policy": {"heartbeat_timeout": 600}},
+        host("silent"),
+        host("gpus", gpus=[{"id": "0"}]),
+        reserve("trainer", 1, {"gpus": [{}]}),
+        host("gpus", gpus=[{"id": "1", "available": False}]),
+        host("offline", status="offline"),
+        host("cordoned", cordoned=True),
+        host("over", max_instances=0),
+        reserve("forced", 5, {"resources": {"cpu": 5, "fpga": 1}}, host="over", force=True),
+        host("drifted"),
+        reserve("x", host="drifted", start=True),
+        {"type": "host.report", "host": "drifted", "running": ["stray"]},
+        host("well"),
+        about("stop", "x"),
+    )
+
+    def problems(*flags):
+        return {each["id"]: each["problems"] for each in report("status", path, *flags)["hosts"]}
+
+    assert problems("--at", 13) == {
+        "cordoned": {"cordoned": "cordoned"},
+        "drifted": {"drift": "drift: x should be running; stray not held here"},
+        "gpus": {"gpu_gone": "GPU 0 held but no longer listed", "gpu_unavailable": "GPU 1 unavailable"},
+        "offline": {"offline": "offline"},
+        "over": {"over_capacity": "over capacity in cpu, fpga and instances"},
+        "silent": {"silent": "no heartbeat for 660 s"},
+        "well": {},
+    }
+    assert problems()["drifted"] == {"drift": "drift: stray not held here"}
+    assert "silent" in problems("--at", minute(60))["well"]
+
+
+def test_the_queue_is_in_turn_with_each_units_present_reason(journal):
+    path = journal(
+        reserve("old", 9, wait=True),
+        host("a"),
+        reserve("lost", 4, move="on_failure"),
+        {"type": "policy.put", "policy": {"quotas": {"acme": {"cpu": 0}}}},
+        reserve("urgent", wait=True, priority=5, owner="acme"),
+        host("b", 2),
+        {"type": "host.remove", "host": "a"},
+    )
+    urgent, lost, old = report("status", path)["queue"]
+    assert [each["instances"] for each in (urgent, lost, old)] == [["urgent"], ["lost"], ["old"]]
+    assert "quota" in urgent["why"]
+    assert "Host b cannot take old" in old["why"]
+
+
+def test_failures_are_counted_by_cause(journal):
+    gang = {
+        "type": "reserve.gang",
+        "units": [{"instances": [{"id": "g"}]}, {"instances": [{"id": "h"}], "constraints": [SSD]}],
+    }
+    path = journal(
+        reserve("early"),
+        host("a", cordoned=True),
+        host("b"),
+        reserve("x", constraints=[SSD]),
+        reserve("y", constraints=[{"kind": "label", "key": "k", "not": True, "topology": None}, SSD], wait=True),
+        gang,
+        reserve("big", 9),
+        host("c", 1, labels={"disk": "ssd"}, max_instances=0),
+        reserve("both", constraints=[SSD]),
+        about("start", "nobody"),
+    )
+    assert [(each["cause"], each["count"], each["latest"]["event"]) for each in report("status", path)["failures"]] == [
+        ("label disk=ssd", 3, "e6"),
+        ("not found on start", 1, "e10"),
+        ("cordoned + label disk=ssd", 1, "e9"),
+        ("resources.cpu", 1, "e7"),
+        ("no hosts", 1, "e1"),
+    ]
+
+
+def test_the_timeline_is_bounded_and_keeps_the_level_of_a_lull(journal, monkeypatch):
+    monkeypatch.setattr(trends, "STEPS", 10)
+    burst = [reserve(f"i{n}") | {"time": minute(1)} for n in range(97)]
+    later = [about("release", f"i{n}") | {"time": minute(9000)} for n in range(97)]
+    timeline = report("status", journal(host("a", 100), *burst, *later))["timeline"]
+    assert len(timeline) < 25
+    assert max(sample["use"]["cpu"] for sample in timeline) == 0.97
+    assert (timeline[-1]["seq"], timeline[-1]["use"]) == (195, {"cpu": 0})
+
+
+def test_a_terminal_gets_problems_first_and_short_tables(journal):
+    hosts = [host("idle"), host("busy"), reserve("x", host="busy"), host("shut", cordoned=True)]
+    shown = screen("status", journal(*hosts, host("z", status="offline")), "--limit", 3)
+    rows = shown.partition("4 hosts, 2 with problems\n")[2].splitlines()[1:5]
+    assert [row.split()[0] for row in rows] == ["z", "shut", "busy", "and"]
+
+
+def test_users_text_cannot_drive_a_terminal(journal):
+    name = "\x1b]0;x\x07\n"
+    rule = {"kind": "label", "key": name, "values": [name], "soft": True}
+    asked = reserve(name, 1, {"gpus": [{}]}, owner=name, meta={name: name}, constraints=[rule]) | {"id": name * 2}
+    path = journal(host(name, gpus=[{"id": name}]), asked, reserve(name * 3, 9, wait=True), host("z"))
+    for command in (["status"], ["explain", name], ["history", "--host", name], ["export"]):
+        shown = screen(*command, path)
+        assert r"\x1b]0;x\x07\n" in shown
+        assert "\x07" not in shown
+
+
+def test_the_pool_must_be_clear_and_the_chain_sound(save):
+    lines = lines_of([host("a") | {"pool": pool} for pool in ("east", "west", "default")])
+    assert report("status", save(lines))["pool"] == "default"
+    assert "give --pool one of: east, west" in refusal("status", save(lines[:2]))
+    assert "holds no entries" in refusal("status", save([]))
+    assert "line 1: entry 2" in refusal("status", save(lines_of(DAY)[1:]))
