@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 
 from tests.audit.journals import about, host, minute, random_events, refusal, report, reserve
@@ -103,10 +105,9 @@ def test_at_a_moment_it_gives_who_held_it_then(at, holders, journal):
     assert spans(path, "--host", "a", "--at", at) == [whole[id] for id in holders]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_on_random_traffic_it_agrees_with_status(seed, journal):
-    path, compared = journal(*random_events(seed)), 0
-    for seq in (50, 100):
+def test_on_random_traffic_it_agrees_with_status(journal):
+    compared = 0
+    for path, seq in product([journal(*random_events(seed)) for seed in range(4)], (50, 100)):
         found = report("status", path, "--at", seq)
         busiest = max(found["hosts"], key=lambda each: each["instances"])["id"]
         held = [(each["id"], each["placement"]) for each in found["instances"] if each["host"] == busiest]

@@ -131,3 +131,11 @@ def test_the_pool_must_be_clear_and_the_chain_sound(save):
     assert "give --pool one of: east, west" in refusal("status", save(lines[:2]))
     assert "holds no entries" in refusal("status", save([]))
     assert "line 1: entry 2" in refusal("status", save(lines_of(DAY)[1:]))
+
+
+def test_a_resource_with_no_capacity_has_no_share(journal, tmp_path):
+    path = journal(host("a", 0), reserve("x", host="a", force=True), host("b", 4), {"type": "host.remove", "host": "b"})
+    found = report("status", path)
+    assert found["use"] == {"cpu": {"used": "1", "capacity": "0", "share": None}}
+    assert [sample["use"] for sample in found["timeline"]] == [{}, {}, {"cpu": 0.25}, {}]
+    assert "over capacity in cpu" in screen("status", path)
