@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -139,6 +140,14 @@ def test_it_does_not_give_reasons_for_a_forged_decision_in_silence(save):
     forged = [line.replace(b'"host":"cedar"', b'"host":"birch"') for line in lines_of(DAY)]
     assert "line 5" in refusal("explain", "cache", save(forged))
     assert report("explain", "cache", save(rechained(forged)), code=1)["differences"][0]["field"] == "reply.host"
+
+
+def test_a_journal_may_come_down_a_pipe():
+    reading, writing = os.pipe()
+    with open(writing, "wb") as pipe:
+        pipe.write(b"\n".join(lines_of([host("a"), reserve("x")])))
+    with open(reading, "rb"):
+        assert outcomes(report("explain", "x", f"/dev/fd/{reading}")) == [(["x"], "a", True)]
 
 
 def test_what_is_not_there_is_named(journal):
