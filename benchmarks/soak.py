@@ -3,8 +3,11 @@
 import click
 import psutil
 
-from benchmarks.rig import rig
+from benchmarks.rig import Rig
 from benchmarks.workloads import SMALL, event, fleet, release
+from tests.services.kafka import LocalKafka
+from tests.services.process import exit_on_signals
+from tests.services.redis import LocalRedis
 
 HOSTS = 200
 HELD = 10_000
@@ -22,7 +25,7 @@ def main(events):
     Redis's use is a sawtooth, since each snapshot trims the tail, so peaks are compared. Exits 1 if the peak of the
     last third is over 15% above that of the middle third. The first third fills the pool's memory of 100,000 ids.
     """
-    with rig(warm_up=0) as services, services.service() as service, services.redis.client() as client:
+    with LocalKafka() as kafka, LocalRedis() as redis, Rig(kafka, redis).service() as service, redis.client() as client:
         peaks = list(soak(service, client, rounds=events // (2 * ROUND * PERIODS)))
     third = PERIODS // 3
     growth = max(peaks[-third:]) / max(peaks[third:-third])
@@ -55,4 +58,5 @@ def replacements(first):
 
 
 if __name__ == "__main__":
+    exit_on_signals()
     main()
