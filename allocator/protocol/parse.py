@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from hashlib import sha256
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -21,6 +22,8 @@ _encode = msgspec.json.Encoder().encode
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 _check_names = TypeAdapter(list[Name]).validator.validate_python
 _is_pool = re.compile(POOL_PATTERN).fullmatch
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 
 _ENVELOPE = ("id", "pool", "time", "meta")
 _CACHED_SHAPES = 1024
@@ -61,8 +64,10 @@ def parse(raw: bytes | None) -> Parsed | Invalid:
     if type(document) is not dict:
         return invalid({}, "an event is a JSON object")
     try:
-        if b"null" in raw or raw.count(b"{") + raw.count(b"[") > limits.MAX_NESTING:
-            document = _without_nulls(document, 1)
+        if raw.count(b"{") + raw.count(b"[") > limits.MAX_NESTING:
+            _check_nesting(raw)
+        if b"null" in raw:
+            document = _without_nulls(document)
         if not rancher.is_rancher(document):
             return _native(document, raw)
         event = _native(rancher.to_native(document), raw)
@@ -100,14 +105,19 @@ class _Address(msgspec.Struct):
     replyTo: str | None = None
 
 
-def _without_nulls(value: Any, depth: int) -> Any:
+def _check_nesting(raw: bytes) -> None:
+    """By the bytes, which the journal keeps and must read back: decoding drops the first value of a repeated key."""
+    brackets = _STRING.sub(b"", raw).translate(None, _NOT_BRACKETS)
+    if max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)) > limits.MAX_NESTING:
+        raise ValueError(f"nested deeper than the limit of {limits.MAX_NESTING} levels")
+
+
+def _without_nulls(value: Any) -> Any:
     if not isinstance(value, dict | list):
         return value
-    if depth > limits.MAX_NESTING:
-        raise ValueError(f"nested deeper than the limit of {limits.MAX_NESTING} levels")
     if isinstance(value, list):
-        return [_without_nulls(item, depth + 1) for item in value]
-    return {key: _without_nulls(item, depth + 1) for key, item in value.items() if item is not None}
+        return [_without_nulls(item) for item in value]
+    return {key: _without_nulls(item) for key, item in value.items() if item is not None}
 
 
 def _native(document: Document, raw: bytes) -> Parsed:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from allocator.protocol.parse import Invalid, parse
 from tests.contract.pool import effects, rule, vm
 
 
@@ -126,3 +127,9 @@ def test_an_idle_single_host_volume_is_a_wish_that_a_heavier_one_outweighs(pool)
     assert pool.ranked(vm("y", volumes=["v"])) == ["b", "a"]
     reply = pool.reserve(vm("y", volumes=["v"]), constraints=[rule("label", key="k", soft=True, weight=2)])
     assert (reply["host"], reply["relaxed"]) == ("a", ["volumes.v"])
+
+
+def test_nesting_counts_under_a_repeated_key_but_not_in_a_string():
+    deep = b"[" * 500 + b"]" * 500
+    assert "32 levels" in parse(b'{"id": "e", "type": "tick", "meta": %s, "meta": {}}' % deep).message
+    assert not isinstance(parse(b'{"id": "e", "type": "tick", "meta": {"k": "\\"%s"}}' % deep), Invalid)
