@@ -17,7 +17,7 @@ _sorted_json = msgspec.json.Encoder(order="sorted").encode
 class Shape:
     """A request less its ids. Equal requests share one, so that what follows from it is worked out once."""
 
-    __slots__ = ("bars", "demand", "gpus", "has_ports", "specs", "stored_terms", "terms", "volumes")
+    __slots__ = ("bars", "demand", "gpus", "has_ports", "port_wants", "specs", "stored_terms", "terms", "volumes")
 
     def __init__(self, terms: Terms, stored_terms: str, specs: tuple[Spec, ...]) -> None:
         self.terms = terms
@@ -29,7 +29,8 @@ class Shape:
                 if amount:
                     total[name] = total.get(name, 0) + amount
         self.demand = tuple(sorted(total.items()))
-        self.has_ports = any([spec.ports for spec in specs])
+        self.has_ports = any(spec.ports for spec in specs)
+        self.port_wants: Any = None  # kept by the ports rule
         self.volumes = sorted({volume for spec in specs for volume in spec.volumes})
         self.gpus = tuple([ask for spec in specs for ask in spec.gpus])
         self.bars = tuple(

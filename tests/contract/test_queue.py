@@ -127,3 +127,11 @@ def test_a_quota_sums_shares_binds_force_and_ignores_what_is_not_asked_for(pool)
     pool.reserve(vm("y", 0, gpus=[{"share": 0.3}]))
     assert pool.refused(vm("z", gpus=[{"share": 0.001}]), host="a", force=True)["reason"] == "quota"
     assert pool.ranked(vm("z", 1)) == ["a"]
+
+
+def test_a_port_that_is_taken_can_steer_a_waiting_unit_to_addresses_that_suit_it(pool):
+    pool.host("a", ips=["10.0.0.1", "10.0.0.2"])
+    pool.reserve(vm("old", ports=["10.0.0.2:81:1"]))
+    unit = vm("x", ports=["80:1", "82:1"]), vm("y", ports=["80:1", "81:1"])
+    assert pool.reserve(*unit, wait=True)["type"] == "Waiting"
+    assert effects(pool.reserve(vm("new", ports=["10.0.0.1:82:1"]))) == {"placed": ["x a", "y a"]}

@@ -24,9 +24,10 @@ def give_signals(groups: Groups, draft: Draft, before: AnyChange | None, change:
         groups.wake(signals.LAYOUT)
     elif isinstance(change, Policy):
         groups.wake_all()
+    stays = isinstance(before, Instance) and isinstance(change, Instance) and before.host == change.host
     for record in (before, change):
         if isinstance(record, Instance) and record.host:
-            _instance_changed(groups, record, gave_up=record is before)
+            _instance_changed(groups, record, gave_up=record is before, stays=stays)
         elif isinstance(record, Volume):
             groups.wake(("volume", record.id))
             if record is before:
@@ -35,13 +36,16 @@ def give_signals(groups: Groups, draft: Draft, before: AnyChange | None, change:
     groups.wake(signals.ANYTHING)
 
 
-def _instance_changed(groups: Groups, instance: Instance, gave_up: bool) -> None:
+def _instance_changed(groups: Groups, instance: Instance, gave_up: bool, stays: bool) -> None:
     owner = instance.unit.owner
     groups.stir(signals.USAGE, instance.host)
-    named: list[Hashable] = [id_mark(owner, instance.id), *marks_of(owner, instance.spec.labels)]
     if gave_up:
         groups.stir(signals.ROOM, instance.host)
         groups.relieve(owner)
+    if stays:  # A start, stop or resize changes nobody's company, and no volume's users.
+        return
+    named: list[Hashable] = [id_mark(owner, instance.id), *marks_of(owner, instance.spec.labels)]
+    if gave_up:
         named += [*bar_keys(instance), *[("volume", id) for id in instance.spec.volumes]]
     for signal in named:
         groups.wake(signal)

@@ -1,7 +1,6 @@
 """Whether a unit's ports can be bound on a host, and to what."""
 
 from collections import Counter
-from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -55,7 +54,11 @@ class _Wants:
         self.clash = next((pair for pair in pairs if _always_clash(*pair)), None)
 
 
-_wants = lru_cache(maxsize=1024)(_Wants)
+def _wants(shape: Shape) -> _Wants:
+    """Kept on the shape, since a cache of its own would keep large requests alive."""
+    wants: _Wants = shape.port_wants or _Wants(shape)
+    shape.port_wants = wants
+    return wants
 
 
 def check_ports_agree(request: Request) -> None:
@@ -94,8 +97,10 @@ def ports(ask: Ask) -> Rule:
     for row in (*rows, *ask.staying):
         passes[row] = not _why_not(ask, row)
     # Members take addresses greedily, so one that comes free may lead an early member to block a later one.
+    # For the same reason, one that is taken may turn that member aside and let the unit fit.
     alone = len(ask.ids) == 1
-    return Rule(passes, lambda row: _why_not(ask, row), (signals.ROOM,), "ports", evictions_only_help=alone)
+    watch = (signals.ROOM, signals.USAGE) if wants.repeats and "ips" in tags else (signals.ROOM,)
+    return Rule(passes, lambda row: _why_not(ask, row), watch, "ports", evictions_only_help=alone)
 
 
 def bind(ask: Ask, row: int) -> list[tuple[Binding, ...]]:
