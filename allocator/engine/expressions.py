@@ -115,7 +115,9 @@ def _on_each_value(node: Node, distinct: tuple[str, ...]) -> Values:
             return _label_table(distinct)
         return _combine(part, list(map(compute, part.parts)))
 
-    return compute(node)
+    result, size = compute(node), len(distinct) + 1
+    # An index that no value suits gives one row, which stands for them all.
+    return Values(np.broadcast_to(result.kind, size), np.broadcast_to(result.number, size))
 
 
 def _evaluate(expression: Expression, hosts: Hosts) -> dict[Node, Values]:

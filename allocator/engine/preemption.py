@@ -12,13 +12,15 @@ from allocator.engine.ask import Ask
 from allocator.engine.choice import Choice
 from allocator.engine.columns import Mask
 from allocator.engine.draft import Draft
-from allocator.engine.gpu_search import search
+from allocator.engine.gpu_search import can_serve
 from allocator.engine.placing import set_aside
 from allocator.engine.ranking import first_by_rank
 from allocator.engine.rules.rule import Rule
 from allocator.engine.state import units_of
 from allocator.protocol.quantities import MAX_QUANTITY
-from allocator.protocol.records import GpuAsk, Unit
+from allocator.protocol.records import Unit
+
+_can_serve = lru_cache(maxsize=1024)(can_serve)
 
 
 class Eviction(NamedTuple):
@@ -155,11 +157,6 @@ def _gpus_fit(ask: Ask, row: int, gone: list[Unit]) -> bool:
         free[gpu.id] += gpu.share
     wants = tuple([spec.gpus for spec in ask.shape.specs])
     return _can_serve(wants, tuple([device.model for device in devices]), tuple(free.values()))
-
-
-@lru_cache(maxsize=1024)
-def _can_serve(wants: tuple[tuple[GpuAsk, ...], ...], models: tuple[str, ...], free: tuple[int, ...]) -> bool:
-    return search(wants, list(models), list(free)) is not None
 
 
 def _by_trial(draft: Draft, ask: Ask, row: int) -> Eviction | None:

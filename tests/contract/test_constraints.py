@@ -146,3 +146,17 @@ def test_pack_sums_the_free_shares_of_the_models_asked_for(pool):
     pool.reserve(vm("x", gpus=[{"share": 0.1}]), host="b")
     assert pool.ranked(vm("y", gpus=[{"models": ["t4"]}]), rank=["pack"]) == ["b", "a"]
     assert pool.ranked(vm("y", gpus=[{}]), rank=["pack"]) == ["a", "b"]
+
+
+def test_an_index_by_a_label_that_suits_no_host_fails_them_all(pool):
+    pool.host("a", labels={"n": "7"})
+    pool.host("b", labels={"n": "8"})
+    assert pool.ranked(ranking="[1, 2][label('n')] == 1") == []
+
+
+def test_a_host_that_fits_is_taken_even_past_the_limit_on_the_search(pool, monkeypatch):
+    pool.host("a", gpus=devices("t4", "t4"))
+    pool.reserve(vm("old", gpus=[{"share": 0.4}, {"share": 0.5}]))
+    monkeypatch.setattr("allocator.engine.gpu_search.MAX_GPU_SEARCH_STEPS", 3)
+    reply = pool.reserve(*[vm(f"m{share}", gpus=[{"share": share}]) for share in (0.2, 0.4, 0.5)])
+    assert [each["gpus"] for each in reply["instances"]] == [["g0"], ["g0"], ["g1"]]

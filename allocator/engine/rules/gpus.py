@@ -6,7 +6,7 @@ from allocator.engine import signals
 from allocator.engine.ask import Ask
 from allocator.engine.columns import Column, Mask, Rows
 from allocator.engine.failure import listed, near_miss
-from allocator.engine.gpu_search import search
+from allocator.engine.gpu_search import can_serve, search
 from allocator.engine.rules.rule import Rule
 from allocator.protocol.quantities import ONE, decimal
 from allocator.protocol.records import GpuAsk, Share
@@ -70,7 +70,7 @@ def _search_the_doubtful(ask: Ask, passes: Mask) -> None:
         fits = []
         for row in rows[firsts].tolist():
             of_host = [device.model for device in ask.fleet.hosts[row].gpus]
-            fits.append(search(members, of_host, devices.free[row, : len(of_host)].tolist()) is not None)
+            fits.append(can_serve(members, of_host, devices.free[row, : len(of_host)].tolist()))
         passes[rows] = np.array(fits)[kinds]
 
 
