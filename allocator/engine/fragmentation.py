@@ -65,8 +65,7 @@ class Mix:
     def stranded(self, fleet: Fleet, demand: Demand, rows: Rows) -> Column:
         """A score for each row, lowest first. The demand must fit on every one."""
         outlook, devices, asks = self._look(), fleet.devices, demand.gpus
-        gpu = devices.free.sum(axis=1)[rows]
-        idle = (devices.free == ONE).sum(axis=1, dtype=np.int16)[rows]
+        gpu, idle = devices.free_by_row.take(rows), devices.idle_by_row.take(rows)
         size, count = sum([ask.count * ask.share for ask in asks]), sum([ask.count for ask in asks])
 
         # A thousandth for each free GPU settles ties for the fuller host, and so keeps empty ones whole.
@@ -84,7 +83,7 @@ class Mix:
         before, after = outlook.waste(
             _before_and_after(gpu, size),
             np.array([idle, idle_after], np.float64),
-            {name: _before_and_after(fleet.free(name)[rows], asked.get(name, 0)) for name in outlook.needs},
+            {name: _before_and_after(fleet.free(name).take(rows), asked.get(name, 0)) for name in outlook.needs},
         )
         scores += after - before
         return scores
@@ -141,10 +140,11 @@ def _winning_bids(
 
 
 def _bids_by_free(outlook: Outlook, share: int) -> Column:
-    bids = np.full(ONE + 1, _BARRED)
-    added = outlook.slivers[: ONE + 1 - share] - outlook.slivers[share:]
-    bids[share:] = (added << _COST_SHIFT) + _FULLEST_FIRST[share:]
-    return bids
+    if share not in outlook.bids:
+        bids = outlook.bids[share] = np.full(ONE + 1, _BARRED)
+        added = outlook.slivers[: ONE + 1 - share] - outlook.slivers[share:]
+        bids[share:] = (added << _COST_SHIFT) + _FULLEST_FIRST[share:]
+    return outlook.bids[share]
 
 
 def _bids_by_model(codes: dict[str, int], ask: GpuAsk, prices: Column | None) -> Column:

@@ -22,11 +22,14 @@ def can_serve(members: Members, models: Sequence[str], free: Sequence[int]) -> b
 
 
 def search(members: Members, models: list[str], free: list[int], order: list[int] | None = None) -> list[Taken] | None:
-    """What each member takes. Devices are tried fullest first, or in `order`. It succeeds wherever `can_serve` does."""
-    if order is None and len(members) == 1 and len(members[0]) == 1:  # The usual request, which needs no search.
+    """What each member takes. Devices are tried fullest first, or as `order` lists them.
+
+    It succeeds wherever `can_serve` does.
+    """
+    if len(members) == 1 and len(members[0]) == 1:  # The usual request, which needs no search.
         want = members[0][0]
-        fitting = [at for at, model in enumerate(models) if free[at] >= want.share and _takes(want.models, model)]
-        fitting.sort(key=free.__getitem__)
+        preferred = order or sorted(range(len(free)), key=free.__getitem__)
+        fitting = [at for at in preferred if free[at] >= want.share and _takes(want.models, models[at])]
         return [[(at, want.share) for at in fitting[: want.count]]] if len(fitting) >= want.count else None
     attempt = _Search(members, models, free, order)
     if attempt.fill(0):

@@ -27,6 +27,7 @@ SLICES = 8
 class Outlook:
     def __init__(self, census: Census) -> None:
         self.slivers = _slivers(census.shares or {ONE: ONE})
+        self.bids: dict[int, Column] = {}  # by share, as `fragmentation` works them out
         quantiles = {name: census.need_quantiles(name, SLICES) for name in census.needs}
         self.needs = {name: _Needs(needs) for name, needs in quantiles.items() if any(needs)}
 
@@ -66,8 +67,8 @@ class Outlook:
             self._members = np.zeros((len(self._model_sets), size), np.int64)
             for members, models in zip(self._members, self._model_sets, strict=True):
                 members[[devices.codes[model] for model in models if model in devices.codes]] = 1
-        by_code = np.bincount(devices.model.T.ravel() + np.intp(1), devices.free.T.ravel(), size + 1)
-        supply = by_code[1:].astype(np.int64)
+        supply = np.zeros(size, np.int64)
+        supply[list(devices.free_by_model)] = list(devices.free_by_model.values())
         prices: Column = (self._wanted * supply.sum() // (ONE + self._members @ supply)) @ self._members
         return prices
 

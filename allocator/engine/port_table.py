@@ -60,7 +60,10 @@ class PortTable:
                 for key in (number, (number, port.ip), "all"):
                     self.bound.add(key, row, sign)
                 (self._numbers[row].add if holders else self._numbers[row].discard)(number)
-                self._count_blocked(row, number)
+                if self._ips[row]:
+                    self._count_blocked(row, number)
+                elif len(holders) == (1 if sign > 0 else 0):  # the first or last to block its one slot
+                    self.blocked.add(number, row, sign)
 
     def holders(self, row: int, number: Number, ip: str) -> list[str]:
         """The instances whose bindings clash with this one."""

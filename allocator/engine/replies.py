@@ -24,6 +24,14 @@ def in_rancher_form(event: dict[str, Any], reply: bytes) -> bytes:
     return _encode(rancher.to_rancher(event, msgspec.json.decode(reply)))
 
 
+def without_verdicts(encoded: bytes) -> bytes:
+    reply = msgspec.json.decode(encoded)
+    omitted = reply.setdefault("omitted", {})
+    for body in (reply, *reply.get("units", ())):
+        omitted["verdicts"] = omitted.get("verdicts", 0) + len(body.pop("verdicts", ()))
+    return _encode(reply)
+
+
 def _cut(reply: dict[str, Any]) -> bytes:
     omitted = reply["omitted"] = {}
     lists = [("verdicts", unit["verdicts"]) for unit in reply.get("units", ()) if "verdicts" in unit]

@@ -16,6 +16,7 @@ from allocator.protocol.records import FORMAT, AnyChange, Heard, Instance, Spec
 _CHUNK_BYTES = 512 * 1024
 _ENCODED_TOGETHER = 8  # few, since one record can be megabytes
 _SHARED = 4096
+_SHARED_BYTES = 8192  # the tables outlive the instances, so they keep nothing large
 
 
 class Head(Struct):
@@ -84,7 +85,9 @@ def share_parts(change: AnyChange) -> AnyChange:
         if len(_texts) > 16 * _SHARED:
             _texts.clear()
         spec, terms = change.spec, change.unit.terms
-        _share(change, _specs.setdefault(_encode(spec), spec), _texts.setdefault(terms, terms))
+        if len(encoded := _encode(spec)) + len(terms) <= _SHARED_BYTES:
+            spec, terms = _specs.setdefault(encoded, spec), _texts.setdefault(terms, terms)
+        _share(change, spec, terms)
     return change
 
 

@@ -25,5 +25,5 @@ MAX_REPEATED_BYTES = 16_000_000
 # These bound what the engine gives and keeps, rather than what it takes.
 MAX_REPLY_BYTES = 4_000_000
 MAX_QUEUE_UNITS = 50_000
-MAX_BULKY_REPLY_BYTES = 64 * 2**20  # of long Prioritized replies, kept to answer a repeated id
+MAX_BULKY_REPLY_BYTES = 64 * 2**20  # of long lists of hosts or verdicts, kept to answer a repeated id
 MAX_GPU_SEARCH_STEPS = 5_000  # on one host, for one unit

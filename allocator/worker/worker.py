@@ -18,6 +18,7 @@ from allocator import __version__
 from allocator.engine.pool import Pool
 from allocator.ledger.ledger import Ledger
 from allocator.ledger.marks import Overtaken
+from allocator.protocol.events import Reserve
 from allocator.services import kafka, redis
 from allocator.services.errors import ServiceError, Unreachable
 from allocator.services.settings import Settings
@@ -62,6 +63,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             await self._check_redis()
             self._partitions = await ensure_topics(self._settings)
             await self._check_partition_count()
+            Reserve.model_rebuild()  # or the first request would wait while its validator is built
             _calm_the_garbage_collector()
             await self._stay_in_group()
         finally:

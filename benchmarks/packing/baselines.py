@@ -14,7 +14,7 @@ from benchmarks.packing.workloads import Pod
 class BestFit(Mix):
     def stranded(self, fleet, demand, rows):
         cpu = fleet.free("cpu")[rows] - dict(demand.resources).get("cpu", 0)
-        gpu = fleet.devices.free[rows].sum(axis=1) - sum(ask.count * ask.share for ask in demand.gpus)
+        gpu = fleet.devices.spare(rows) - sum(ask.count * ask.share for ask in demand.gpus)
         return -(100 * (1 - 0.5 * cpu / 128_000 - 0.5 * gpu / 8000)).astype(np.int64)
 
     def device_order(self, fleet, demand, row):

@@ -18,7 +18,7 @@ def gpus(ask: Ask) -> Rule:
     for want in set(wants):
         passes &= _count(ask, want.share, want.models) >= want.count
     if len(wants) > 1:
-        passes &= devices.free.sum(axis=1) >= ask.shape.gpu_share
+        passes &= devices.free_by_row >= ask.shape.gpu_share
         passes &= _count(ask, ONE, ()) >= sum(want.count for want in wants if want.share == ONE)
         _search_the_doubtful(ask, passes)
     for row in ask.staying:
@@ -47,6 +47,8 @@ def assign(ask: Ask, row: int, order: list[int] | None = None) -> list[tuple[Sha
 
 def _count(ask: Ask, share: int, models: tuple[str, ...]) -> np.ndarray:
     """How many devices on each host could give one such share."""
+    if share == ONE and not models:
+        return ask.fleet.devices.idle_by_row
     fits = ask.fleet.devices.free >= share
     if models:
         fits &= ask.fleet.devices.of_models(models)

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import combinations
 
 import numpy as np
+from msgspec.structs import replace
 
 from allocator.engine import signals
 from allocator.engine.ask import Ask
@@ -50,6 +51,10 @@ class _Wants:
                     self.beside_wildcard |= number in self.loose
                 elif port.ip:
                     self.rivals += [(number, ip) for ip in (port.ip, *WILDCARDS)]
+        # The usual request: its bindings on any host that passes and lists no addresses.
+        self.on_wildcard = None
+        if len(self.loose) == self.count:
+            self.on_wildcard = [tuple([replace(port, ip=ANY_ADDRESS) for port in spec.ports]) for spec in shape.specs]
         pairs = (pair for uses in by_number.values() for pair in combinations(uses, 2))
         self.clash = next((pair for pair in pairs if _always_clash(*pair)), None)
 
@@ -105,12 +110,13 @@ def ports(ask: Ask) -> Rule:
 
 def bind(ask: Ask, row: int) -> list[tuple[Binding, ...]]:
     """Each member's bindings, on a host that passes."""
-    return _Binder(ask, row).bind()
+    usual = _wants(ask.shape).on_wildcard
+    return usual if usual and not ask.staying and not ask.state.ports.ips(row) else _Binder(ask, row).bind()
 
 
 def _why_not(ask: Ask, row: int) -> str:
     try:
-        bind(ask, row)
+        _Binder(ask, row).bind()
     except _NoPort as cause:
         return str(cause)
     return ""
