@@ -5,7 +5,7 @@ import json
 
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
 from allocator.services.errors import ServiceError
 from allocator.services.kafka import started
@@ -71,6 +71,15 @@ async def test_a_redis_that_is_killed_rolled_back_or_flushed_is_rebuilt_with_no_
                 assert await until(lambda: client.hgetall(service.key("locks"))) == locks  # with no traffic
             assert kinds(await service.ask(reserve("after-flush", PORT))) == ["FailedToAllocate"]
             assert await service.violations() == []
+
+
+async def test_a_journal_topic_that_the_broker_compresses_rebuilds_redis(service, store):
+    zstd = ConfigEntry("compression.type", "zstd", incremental_operation=AlterConfigOpType.SET)
+    topic = ConfigResource("topic", service.topics.journal, incremental_configs=[zstd])
+    service.administer("incremental_alter_configs", [topic])
+    await book_the_port(service)
+    flush(service, store)
+    await assert_the_port_is_still_booked(service)
 
 
 @pytest.mark.parametrize("redis_too", [False, True])
