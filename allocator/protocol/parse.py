@@ -93,9 +93,11 @@ def invalid(document: Document, message: str) -> Invalid:
 def _glimpse(raw: bytes) -> Document:
     """The id and pool of an oversized event, read without building the rest."""
     try:
-        return msgspec.structs.asdict(msgspec.json.decode(raw, type=_Address))
+        address = msgspec.structs.asdict(msgspec.json.decode(raw, type=_Address))
     except (ValueError, RecursionError, msgspec.DecodeError):
         return {}
+    # The reply echoes these, and one that is too large for Kafka would block its partition for good.
+    return {name: text for name, text in address.items() if text and len(text) <= limits.MAX_TEXT_LENGTH}
 
 
 class _Address(msgspec.Struct):

@@ -119,6 +119,14 @@ def test_an_event_far_past_a_limit_is_refused_within_the_caps(ask, limit):
     assert_names(limit, ask(FAR_PAST[limit]))
 
 
+def test_the_refusal_of_an_oversized_event_is_small(ask):
+    event = {"name": "scheduler.reserve", "replyTo": "r" * 9_000_000}
+    refusal = ask(event)
+    assert len(json.dumps(refusal)) < 1000
+    assert (refusal["previousIds"], refusal["transitioning"]) == (["e"], "error")
+    assert ask(event | {"replyTo": "cattle", "data": "x" * 2_000_000})["name"] == "cattle"
+
+
 @pytest.mark.parametrize(
     ("terms", "limit"),
     [
