@@ -129,7 +129,7 @@ def reply_text(start: str, reply: dict[str, Any]) -> str:
 def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """Aligned lines. Numbers go to the right, and a column that is empty in every row is left out."""
     columns = []
-    for title, *values in zip(titles, *rows, strict=True):
+    for title, *values in zip(map(safe, titles), *rows, strict=True):
         cells = [f"{value:,}" if isinstance(value, int | float) else safe(str(value)) for value in values]
         if any(cells):
             width = max(map(len, [title, *cells]))

@@ -118,7 +118,8 @@ def test_users_text_cannot_drive_a_terminal(journal):
     name = "\x1b]0;x\x07\n"
     rule = {"kind": "label", "key": name, "values": [name], "soft": True}
     asked = reserve(name, 1, {"gpus": [{}]}, owner=name, meta={name: name}, constraints=[rule]) | {"id": name * 2}
-    path = journal(host(name, gpus=[{"id": name}]), asked, reserve(name * 3, 9, wait=True), host("z"))
+    odd = host(name, gpus=[{"id": name}], resources={"cpu": 4, name: 1})  # a resource's name titles a column
+    path = journal(odd, asked, reserve(name * 3, 9, wait=True), host("z"))
     for command in (["status"], ["explain", name], ["history", "--host", name], ["export"]):
         shown = screen(*command, path)
         assert r"\x1b]0;x\x07\n" in shown
