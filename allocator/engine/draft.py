@@ -1,6 +1,9 @@
 """One event's changes. Each is applied as it is made, so later steps see it, and can be taken back."""
 
+import traceback
 from typing import Any
+
+import msgspec
 
 from allocator.engine.shortlist import Shortlist
 from allocator.engine.state import State
@@ -10,6 +13,7 @@ from allocator.protocol.records import AnyChange, Demand, Host, HostGone, Instan
 Mark = tuple[int, int]
 
 _GONE: dict[type, Any] = {Instance: InstanceGone, Host: HostGone, Volume: VolumeGone}
+_encode = msgspec.json.Encoder().encode
 
 
 class BrokenState(Exception):
@@ -48,6 +52,20 @@ class Draft:
 
     def put(self, change: AnyChange) -> None:
         self.log.append((self._apply(change), change))
+
+    def stored_bytes(self, since: int, enough: int) -> int:
+        """The size of the changes from a place in the log on, counted only until it passes `enough`."""
+        size = 0
+        for _, change in self.log[since:]:
+            size += len(_encode(change))
+            if size > enough:
+                break
+        return size
+
+    def note_fault(self) -> None:
+        """Keep the traceback of the exception in hand. It may quote a sender's text, so that is escaped."""
+        lines = traceback.format_exc().split("\n")
+        self.fault = "\n".join([line.encode("unicode_escape").decode() for line in lines])
 
     def mark(self) -> Mark:
         return len(self.log), len(self.effects)

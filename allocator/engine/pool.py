@@ -1,6 +1,5 @@
 """One pool, and the engine's whole interface: decide an event, or fold one that was decided before."""
 
-import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from allocator.engine.replies import encode_reply, in_rancher_form
 from allocator.engine.shortlist import Shortlist
 from allocator.engine.state import State
 from allocator.engine.witness import Witness
+from allocator.protocol.limits import MAX_CHANGE_BYTES
 from allocator.protocol.parse import Parsed, invalid, parse
 from allocator.protocol.plugins import MissingPlugin
 from allocator.protocol.records import FORMAT, AnyChange, Instance
@@ -27,6 +27,7 @@ from allocator.protocol.records import FORMAT, AnyChange, Instance
 Step = tuple[Instance | None, Instance | None]
 
 _NOT_REMEMBERED = ("host.report", "tick")
+_FEW_CHANGES = 8  # this many always fit, since the limit on an event bounds each
 _encode = msgspec.json.Encoder().encode
 
 
@@ -159,6 +160,8 @@ class Pool:
                 self._serve_queue(draft)
                 mark = draft.mark()
             answer = HANDLERS[event.type](draft, event.body)
+            if len(draft.log) - mark[0] > _FEW_CHANGES:
+                _check_size(draft, mark[0])
             if event.type != "prioritize":
                 self._serve_queue(draft)
             return answer
@@ -167,7 +170,8 @@ class Pool:
         except (BrokenState, MissingPlugin):
             raise
         except Exception as error:
-            draft.fault, self._queue = traceback.format_exc(), None
+            draft.note_fault()
+            self._queue = None
             fields = {"reason": "internal", "message": f"The allocator failed on this event ({type(error).__name__})."}
         draft.rollback(mark)
         draft.demands.clear()
@@ -200,6 +204,12 @@ class Pool:
         except LookupError as error:
             raise JournalError(f"a stored change of pool {self.name} names {error}, which it does not have") from error
         return before
+
+
+def _check_size(draft: Draft, since: int) -> None:
+    if draft.stored_bytes(since, MAX_CHANGE_BYTES) > MAX_CHANGE_BYTES:
+        limit = f"the limit of {MAX_CHANGE_BYTES} bytes of records"
+        raise Failure("conflict", f"This event would change more than {limit}; release some of its instances first.")
 
 
 def _steps(log: list[tuple[AnyChange | None, AnyChange]]) -> list[Step]:

@@ -101,7 +101,13 @@ def assert_names(limit, reply):
 
 
 def test_every_limit_on_events_is_tried():
-    on_the_engine = {"MAX_REPLY_BYTES", "MAX_BULKY_REPLY_BYTES", "MAX_GPU_SEARCH_STEPS"}
+    on_the_engine = {
+        "MAX_REPLY_BYTES",
+        "MAX_BULKY_REPLY_BYTES",
+        "MAX_GPU_SEARCH_STEPS",
+        "MAX_CHANGE_BYTES",
+        "MAX_PASS_BYTES",
+    }
     assert {name for name in vars(limits) if name.startswith("MAX_")} - on_the_engine == {*SIZED, *FAR_PAST}
 
 

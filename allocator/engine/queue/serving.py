@@ -1,6 +1,5 @@
 """The pass over the queue."""
 
-import traceback
 from collections.abc import Hashable, Iterable
 
 import msgspec
@@ -17,6 +16,7 @@ from allocator.engine.queue.groups import Group, Groups, Turn
 from allocator.engine.queue.hearing import blockers, give_signals
 from allocator.engine.quotas import amounts_of, check_quota
 from allocator.engine.state import State, is_queued, units_of
+from allocator.protocol.limits import MAX_PASS_BYTES
 from allocator.protocol.plugins import MissingPlugin
 from allocator.protocol.records import Host, Instance, Unit
 
@@ -44,12 +44,16 @@ class Queue:
         if not groups.may_be_due:
             return
         turn: Turn | None = None
-        while due := groups.next_after(turn):
+        allowance = MAX_PASS_BYTES
+        while allowance > 0 and (due := groups.next_after(turn)):
             group, number = due
             turn = group.tier, number
             self._give_turn(draft, group, self._units[number][1])
+            allowance -= draft.stored_bytes(draft.heard, allowance)
             self._hear(draft)
         groups.end_pass()
+        if allowance <= 0:
+            groups.wake_all()
 
     def _hear(self, draft: Draft) -> None:
         changed: dict[int, Unit] = {}
@@ -99,7 +103,7 @@ class Queue:
         except (BrokenState, MissingPlugin):
             raise
         except Exception:  # A unit that a plug-in cannot judge must not fail every event that follows it.
-            draft.fault = traceback.format_exc()
+            draft.note_fault()
             self._groups.park(self._alone(group, unit), [signals.ANYTHING])
         draft.rollback(mark)
 
