@@ -36,7 +36,7 @@ log = structlog.get_logger()
 _TICK_INTERVAL = 0.2
 _IDLE_INTERVAL = 1.0
 _FIRST_SLICE = 0.25
-_BACKLOG_BATCH = 0.1  # seconds of deciding: in a backlog, smaller batches would spend the core on transactions
+_BACKLOG_BATCH = 0.25  # seconds of deciding: in a backlog, smaller batches would spend the core on transactions
 
 
 class BatchLoop:

@@ -101,7 +101,7 @@ class Reader:
         except errors.KafkaError:
             self._client.force_metadata_update()
             raise
-        return answer
+        return list(answer)
 
 
 def _check(code: int, subject: str) -> None:
