@@ -14,6 +14,7 @@ Array = TypeVar("Array", bound=NDArray[Any])
 _MOST = 2**62  # forced bookings can pass any limit; a column stops here, far from wrapping round
 _CACHED_CELLS = 2_000_000
 _CACHED_ARRAYS = range(32, 1025)
+_FEW_ROWS = 16  # a mask of so few is quicker to make again than to keep
 _NO_ROWS: Mapping[int, int] = {}
 
 
@@ -131,17 +132,15 @@ class Tally:
     def any(self, keys: Iterable[Hashable]) -> Mask:
         """The rows that have an amount under any of the keys."""
         known = [key for key in keys if key in self._amounts]
-        if len(known) == 1:
+        if len(known) == 1 and len(self._amounts[known[0]]) > _FEW_ROWS:
             return self.mask(known[0])
         mask = np.zeros(self._size, np.bool_)
-        scattered: list[int] = []
         for key in known:
-            if len(self._amounts[key]) > 16:
+            if len(self._amounts[key]) > _FEW_ROWS:
                 mask |= self.mask(key)
             else:
-                scattered += self._amounts[key]
-        if scattered:
-            mask[scattered] = True
+                for row in self._amounts[key]:
+                    mask[row] = True
         return mask
 
     def sum(self, keys: Iterable[Hashable]) -> Column:

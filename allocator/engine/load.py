@@ -63,5 +63,8 @@ def _of_rows(fleet: Fleet, demand: Demand, rows: Rows) -> Column:
     load = np.zeros(len(rows))
     for name, amount in demand:
         capacity = fleet.capacity(name).take(rows)
-        load += (capacity - fleet.free(name).take(rows) + amount) / capacity
-    return (np.rint(load * 1e9).astype(np.int64) << _COUNT_BITS) + fleet.count.take(rows)
+        used = capacity - fleet.free(name).take(rows)
+        used += amount
+        load += used.astype(np.float64) / capacity.astype(np.float64)  # faster than dividing the integers
+    load *= 1e9
+    return (np.rint(load, out=load).astype(np.int64) << _COUNT_BITS) + fleet.count.take(rows)

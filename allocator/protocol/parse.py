@@ -13,6 +13,7 @@ from allocator.protocol import limits, malformed, rancher
 from allocator.protocol.events import DEFAULT_POOL, EVENTS, Event, PolicyPut, ReserveGang
 from allocator.protocol.fields import POOL_PATTERN, Name, parse_time
 from allocator.protocol.request import Request, Shape, check_repeated_bytes, plugins_used, store_terms
+from allocator.protocol.shape_cache import ShapeCache
 from allocator.protocol.units import UnitBody
 
 Document = dict[str, Any]
@@ -26,9 +27,8 @@ _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 
 _ENVELOPE = ("id", "pool", "time", "meta")
-_CACHED_SHAPES = 1024
 _CACHED_BYTES = 8192
-_shapes: dict[bytes, tuple[Shape, tuple[str, ...]]] = {}
+_shapes = ShapeCache()
 
 
 class Parsed(msgspec.Struct, gc=False):
@@ -154,10 +154,8 @@ def _request(kind: str, document: Document, content: Document) -> tuple[Request,
         event = EVENTS[kind].model_validate(document)
         assert isinstance(event, UnitBody)
         known = _shape(event, document), plugins_used(event.constraints, event.rank)
-        if len(_shapes) >= _CACHED_SHAPES:
-            _shapes.clear()
         if len(key) <= _CACHED_BYTES:
-            _shapes[key] = known
+            _shapes.put(key, known)
     request = Request(tuple(ids), known[0])
     if len(ids) > 1:
         check_repeated_bytes((request,))
