@@ -12,6 +12,7 @@ NO_HASH = "0" * 64
 
 _OPENING = b'{"hash":"'
 _REST = len(_OPENING) + 64 + len(b'",')
+_LF, _CR = b"\n\r"
 _ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
 
@@ -95,7 +96,7 @@ def check_format(stored: bytes, what: str) -> None:
 
 def embedded(raw: bytes) -> bytes:
     """An event as its entry holds it. JSON allows a line break only where it allows a space."""
-    return (raw.translate(_ON_ONE_LINE) if b"\n" in raw or b"\r" in raw else raw).strip(b" \t")
+    return (raw.translate(_ON_ONE_LINE) if _LF in raw or _CR in raw else raw).strip(b" \t")
 
 
 def decided_from(entry: Entry, raw: bytes) -> bool:

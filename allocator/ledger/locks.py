@@ -49,6 +49,8 @@ def lock_moves(pool: str, steps: Sequence[tuple[Instance | None, Instance | None
 
     Only the event's net effect counts: halfway through a unit's move, its volume would seem to be on two hosts.
     """
+    if len(steps) == 1 and steps[0][0] is None:  # a new instance, as most are
+        return [(name, holder, TAKE) for name, holder in locks_of(pool, steps[0][1])]
     first: dict[str, Instance | None] = {}
     last: dict[str, Instance | None] = {}
     for before, after in steps:

@@ -9,6 +9,7 @@ That is safe because nobody sees a decision until it is published, and any failu
 
 import asyncio
 from collections.abc import Iterator
+from itertools import islice
 from time import perf_counter
 from typing import NoReturn
 
@@ -19,12 +20,13 @@ from msgspec.structs import replace
 from allocator.engine.journal import Source, decided_from, read_entry
 from allocator.engine.pool import Outcome
 from allocator.ledger.marks import Head, Mark, Overtaken, Receipt, Untrusted
-from allocator.protocol.parse import Invalid, Parsed, invalid, parse
+from allocator.protocol.parse import Invalid, Parsed
 from allocator.services import redis
 from allocator.worker import metrics, snapshots
 from allocator.worker.assignment import Assignment
 from allocator.worker.batch import Batch, home, received
 from allocator.worker.fetching import Record
+from allocator.worker.parsing import Request, parsed
 from allocator.worker.publisher import Publisher
 from allocator.worker.reader import Reader
 from allocator.worker.recovery import Recovered
@@ -80,7 +82,8 @@ class BatchLoop:
             metrics.lag(partition, fetched.end_offset - offset)
             # One very long decision can make the batch in flight time out. So that this cannot go on for ever, the
             # first batch after a start takes all that it can, and nothing is decided until it is published.
-            while self._decide_some(fetched.records, SLICE if self.has_answered else _FIRST_SLICE):
+            requests = parsed(fetched.records)
+            while self._decide_some(requests, SLICE if self.has_answered else _FIRST_SLICE):
                 if self._must_wait() or self._batch.decide_seconds >= _BACKLOG_BATCH:
                     self._has_work.set()
                 await asyncio.sleep(0)
@@ -94,35 +97,45 @@ class BatchLoop:
     def _must_wait(self) -> bool:
         return self._batch.is_full() or not self.has_answered
 
-    def _decide_some(self, records: Iterator[Record], seconds: float) -> bool:
-        """Take records until the time is up or the batch is full. False if there were none left."""
-        now, batch = asyncio.get_running_loop().time, self._batch
-        started, before = now(), batch.requests
+    def _decide_some(self, requests: Iterator[Request], seconds: float) -> bool:
+        """Take requests until the time is up or the batch is full. False if there were none left.
+
+        All are decided and then all answered, since each step is faster while its code is in the CPU's caches.
+        """
+        now, batch, tuning = asyncio.get_running_loop().time, self._batch, self._assignment.tuning
+        started, size, decided = now(), batch.size, []
         self._torn = True
-        for record in records:
-            self._take(record)
-            if batch.is_full() or now() - started >= seconds:
+        for record, event in islice(requests, tuning.batch_records - batch.requests):
+            outcome = self._decide(record, event)
+            decided.append((record, event, outcome))
+            size += len(outcome.entry or outcome.reply) if outcome else len(record.value or b"")
+            if size >= tuning.batch_bytes or now() - started >= seconds:
                 break
+        for each in decided:
+            self._answer(*each)
         self._torn = False
         batch.decide_seconds += now() - started
-        return batch.requests > before
+        return bool(decided)
 
-    def _take(self, record: Record) -> None:
-        """Add one request's effects to the open batch."""
-        partition, batch = self._assignment.partition, self._batch
-        event = parse(record.value) if record.flaw is None else invalid({}, f"the record was not read: {record.flaw}")
+    def _decide(self, record: Record, event: Parsed | Invalid) -> Outcome | None:
+        """None for a request that is malformed, or whose pool's home is elsewhere."""
+        partition = self._assignment.partition
+        if isinstance(event, Invalid) or home(event.pool, self._assignment.partitions) != partition:
+            return None
+        source = Source(partition, record.offset, record.time)
+        if self._unpublished:
+            return self._redeliver(record, event, source)
+        outcome = self._books.decide(event, received(record) * 1000, source)
+        self._batch.commit(event.pool, outcome)
+        return outcome
+
+    def _answer(self, record: Record, event: Parsed | Invalid, outcome: Outcome | None) -> None:
         if isinstance(event, Invalid):
-            batch.refuse(record, event)
-        elif home(event.pool, self._assignment.partitions) != partition:
-            batch.forward(record, event.pool)
+            self._batch.refuse(record, event)
+        elif outcome is None:
+            self._batch.forward(record, event.pool)
         else:
-            source = Source(partition, record.offset, record.time)
-            if self._unpublished:
-                outcome = self._redeliver(record, event, source)
-            else:
-                outcome = self._books.decide(event, received(record) * 1000, source)
-                batch.commit(event.pool, outcome)
-            batch.answer(record, event.pool, outcome)
+            self._batch.answer(record, event.pool, outcome)
             if outcome.fault:
                 log.error("the engine failed on an event", pool=event.pool, id=event.id, exception=outcome.fault)
             if event.type == "tick":

@@ -43,6 +43,8 @@ class Groups:
         self._tier = self._age = np.zeros(0, np.int64)
         self._awake = self._stirred = np.zeros(0, np.bool_)
         self._short = np.zeros(0, np.bool_)  # it was stirred and found no room, so it watches ROOM too
+        self._least: dict[str, int] = {}  # every group asks for this much, or more
+        self._least_is_loose = False  # some group has left since it was worked out
         self._hot: set[int] = set()
         self._hot_rows: np.ndarray | None = None
         self._relieved: set[str] = set()  # owners with more headroom
@@ -54,6 +56,7 @@ class Groups:
         if group is None:
             if not self._spare_slots:
                 self._grow()
+            self._lower_least(dict(amounts))
             group = Group(key, self._spare_slots.pop(), tier, amounts)
             self.by_key[key] = self._by_slot[group.slot] = group
             for name, amount in amounts:
@@ -73,6 +76,7 @@ class Groups:
         for name, amount in group.amounts:
             self._amounts.add(name, group.slot, -amount)
         del self.by_key[group.key], self._by_slot[group.slot]
+        self._least_is_loose = True
         self._advanced.discard(group)
         self._spare_slots.append(group.slot)
 
@@ -97,9 +101,11 @@ class Groups:
         row = fleet.rows.get(host or "")
         # A closed host is passed over, since opening it takes a HOST signal, which every group watches.
         if (signal in self.watch or signal == signals.ROOM) and row is not None and _is_open(self._state, row):
-            self._stirred |= self.watch.mask(signal)
             if signal == signals.ROOM:
+                if self._fits_nobody(row):
+                    return
                 self._stirred |= self._short
+            self._stirred |= self.watch.mask(signal)
             if row not in self._hot:
                 self._hot.add(row)
                 self._hot_rows = None
@@ -128,7 +134,11 @@ class Groups:
                 self._advanced.add(group)
         return None
 
-    def end_pass(self) -> None:
+    def end_pass(self, judged_any: bool) -> None:
+        if self._least_is_loose and not judged_any:  # it may have let this pass start for nothing
+            asked = {name: self._amounts.rows(name) for name in self._amounts.keys()}  # noqa: SIM118
+            self._least = {name: min(each.values()) for name, each in asked.items() if len(each) == len(self.by_key)}
+            self._least_is_loose = False
         if self._hot:
             self._short |= self._stirred
             self._stirred[:] = False
@@ -140,6 +150,22 @@ class Groups:
         self.may_be_due = bool(self._deferred)
         for passing in (self._relieved, self._deferred, self._advanced):
             passing.clear()
+
+    def _lower_least(self, amounts: dict[str, int]) -> None:
+        least = self._least if self.by_key else amounts
+        self._least = {name: min(amount, amounts[name]) for name, amount in least.items() if name in amounts}
+
+    def _fits_nobody(self, row: int) -> bool:
+        """A quick answer for most of what is freed in a full pool."""
+        fleet = self._state.fleet
+        for name, amount in self._least.items():
+            if name == "instances":
+                free = (fleet.max_instances.item(row) - fleet.count.item(row)) * ONE
+            else:
+                free = fleet.devices.free_by_row.item(row) if name == "gpus" else fleet.room.at(name, row)
+            if free < amount:
+                return True
+        return False
 
     def _due(self) -> Mask:
         due = self._awake | self._within(self._stirred, self._most_room()) if self._hot else self._awake.copy()

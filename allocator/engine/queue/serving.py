@@ -51,7 +51,7 @@ class Queue:
             self._give_turn(draft, group, self._units[number][1])
             allowance -= draft.stored_bytes(draft.heard, allowance)
             self._hear(draft)
-        groups.end_pass()
+        groups.end_pass(judged_any=turn is not None)
         if allowance <= 0:
             groups.wake_all()
 
