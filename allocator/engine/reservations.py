@@ -1,30 +1,32 @@
 """The records that an event puts on the reservations topic."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from allocator.engine.pool import Outcome
+from allocator.engine.pool import Outcome, Step
 from allocator.protocol.quantities import ONE, decimal
 from allocator.protocol.records import FORMAT, Instance
 
 _encode = msgspec.json.Encoder().encode
 
 
+def net_steps(steps: Sequence[Step]) -> Sequence[Step]:
+    """One step for each instance: as it was before the event and after it, in the order of their last changes."""
+    if len(steps) < 2:
+        return steps
+    net: dict[str, Step] = {}
+    for before, after in steps:
+        if instance := before or after:
+            net[instance.id] = net.pop(instance.id, (before, after))[0], after
+    return list(net.values())
+
+
 def reservations(pool: str, outcome: Outcome) -> list[tuple[bytes, bytes | None]]:
     """A key and value for each instance that the event left changed. The value is None once it is released."""
-    steps = outcome.steps
-    if len(steps) > 1:
-        first: dict[str, Instance | None] = {}
-        last: dict[str, Instance | None] = {}
-        for before, after in steps:
-            if instance := before or after:
-                first.setdefault(instance.id, before)
-                last.pop(instance.id, None)
-                last[instance.id] = after
-        steps = [(first[id], after) for id, after in last.items()]
     records: list[tuple[bytes, bytes | None]] = []
-    for before, after in steps:
+    for before, after in net_steps(outcome.steps):
         if after is not None:
             value = describe(pool, outcome.seq, after)
             if before is None or before.state != after.state or value != describe(pool, outcome.seq, before):

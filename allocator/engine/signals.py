@@ -9,7 +9,6 @@ ROOM = "room"  # something on it was freed
 USAGE = "usage"  # something on it was taken or freed
 METRICS = "metrics"
 HEARD = "heard"  # it broke a silence
-ON_ONE_HOST = (HOST, ROOM, USAGE, METRICS, HEARD)
 
 LAYOUT = "layout"  # some host was put or removed, which may redraw domains
 LIVENESS = "liveness"  # some host fell silent, or broke a silence

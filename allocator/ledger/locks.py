@@ -8,15 +8,16 @@ from collections.abc import Sequence
 
 import msgspec
 
+from allocator.engine.pool import Step
+from allocator.engine.reservations import net_steps
+from allocator.protocol.ports import WILDCARDS
+from allocator.protocol.quantities import ONE
 from allocator.protocol.records import Instance
 
 Lock = tuple[str, str]  # name, holder
 Move = tuple[str, str, int]  # name, holder, and TAKE or FREE
 
 TAKE, FREE = 1, -1
-
-_WILDCARDS = ("0.0.0.0", "::")
-_WHOLE_GPU = 1000
 
 _encode = msgspec.json.Encoder().encode
 
@@ -32,35 +33,29 @@ def locks_of(pool: str, instance: Instance | None) -> list[Lock]:
     locks = [(_name(pool, "instance", instance.id), f"placement {instance.placement} on {host}")]
     for binding in instance.bound:
         port = (pool, "port", host, binding.protocol, binding.public)
-        if binding.ip in _WILDCARDS:
+        if binding.ip in WILDCARDS:
             locks.append((_name(*port), alone))
         else:
             locks += [(_name(*port), "named addresses"), (_name(*port, binding.ip), alone)]
     for gpu in instance.gpus:
-        locks.append((_name(pool, "gpu", host, gpu.id), alone if gpu.share == _WHOLE_GPU else "shares"))
+        locks.append((_name(pool, "gpu", host, gpu.id), alone if gpu.share == ONE else "shares"))
     for mount in instance.mounts:
         if mount.scope != "any":
             locks.append((_name(pool, "volume", mount.volume), f"host {host}" if mount.scope == "host" else alone))
     return locks
 
 
-def lock_moves(pool: str, steps: Sequence[tuple[Instance | None, Instance | None]]) -> list[Move]:
+def lock_moves(pool: str, steps: Sequence[Step]) -> list[Move]:
     """What one event frees, and then what it takes.
 
     Only the event's net effect counts: halfway through a unit's move, its volume would seem to be on two hosts.
     """
     if len(steps) == 1 and steps[0][0] is None:  # a new instance, as most are
         return [(name, holder, TAKE) for name, holder in locks_of(pool, steps[0][1])]
-    first: dict[str, Instance | None] = {}
-    last: dict[str, Instance | None] = {}
-    for before, after in steps:
-        if instance := before or after:
-            first.setdefault(instance.id, before)
-            last[instance.id] = after
     frees: list[Move] = []
     takes: list[Move] = []
-    for instance_id, before in first.items():
-        old, new = locks_of(pool, before), locks_of(pool, last[instance_id])
+    for before, after in net_steps(steps):
+        old, new = locks_of(pool, before), locks_of(pool, after)
         if old != new:
             for name, holder in old:
                 frees.append((name, holder, FREE))

@@ -133,7 +133,7 @@ class _Binder:
 
     def bind(self) -> list[tuple[Binding, ...]]:
         staying = self._ask.staying.get(self._row, {})
-        todo = []
+        unbound = []
         for member, id in enumerate(self._ask.ids):
             if id in staying:
                 self._bound[member] = list(staying[id].ports)
@@ -142,8 +142,8 @@ class _Binder:
                 for port in staying[id].bound:
                     self._own.setdefault((port.protocol, port.public), []).append((member, port.ip))
             else:
-                todo += [(not port.public, not port.ip, member, at) for at, port in enumerate(self._bound[member])]
-        for _, _, member, at in sorted(todo):
+                unbound += [(not port.public, not port.ip, member, at) for at, port in enumerate(self._bound[member])]
+        for _, _, member, at in sorted(unbound):
             self._bound[member][at] = self._take(member, self._bound[member][at])
         return list(map(tuple, self._bound))
 
