@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from allocator.checkpoints.manifest import Checkpoint
 from allocator.checkpoints.reading import Checkpoints
 from allocator.engine.pool import JournalError
+from allocator.ledger.ledger import Ledger
 from allocator.ledger.locks import LockTable, lock_changes
 from allocator.ledger.positions import Head, Receipt, Watermark
 from allocator.worker import metrics
@@ -51,14 +52,6 @@ class Rebuild:
             for problem in self.problems:
                 log.warning("passed over a checkpoint", cause=problem)
 
-    async def install(self, before: Head, state: PartitionState, mark: Watermark, locks: LockTable) -> None:
-        ledger = self._assignment.ledger
-        token, manifest = await Snapshot(state).draft(ledger, mark)
-        await ledger.install(token, before, manifest, locks)
-        rebuilt = max(mark.head.entries - before.entries, 0)
-        metrics.REBUILT.inc(rebuilt)
-        log.warning("Redis was behind Kafka, and was rebuilt from a checkpoint", entries=rebuilt)
-
     async def _try(
         self, checkpoints: Checkpoints, checkpoint: Checkpoint
     ) -> tuple[PartitionState, Watermark, LockTable] | None:
@@ -68,7 +61,7 @@ class Rebuild:
             is_loaded = True
         if is_loaded:
             with checkpoints.passing_over_damage(checkpoint):
-                return state, await self._follow(checkpoints, checkpoint, state), await _locks(state)
+                return state, await self._follow(checkpoints, checkpoint, state), await locks_of(state)
         return None
 
     async def _follow(self, checkpoints: Checkpoints, checkpoint: Checkpoint, state: PartitionState) -> Watermark:
@@ -85,7 +78,13 @@ class Rebuild:
         return mark
 
 
-async def _locks(state: PartitionState) -> LockTable:
+async def install(ledger: Ledger, before: Head, state: PartitionState, mark: Watermark, locks: LockTable) -> None:
+    token, manifest = await Snapshot(state).draft(ledger, mark)
+    await ledger.install(token, before, manifest, locks)
+    metrics.REBUILT.inc(max(mark.head.entries - before.entries, 0))
+
+
+async def locks_of(state: PartitionState) -> LockTable:
     locks = LockTable()
     for name, pool in state.pools.items():
         steps = pool.holdings().steps

@@ -6,7 +6,8 @@ The journal topic is the truth, and Redis may be on either side of it:
              fold from Redis   fold from Kafka, and give   committed but unpublished: these wait,
                                Redis whatever it lacks     and answer their records when those come again
 
-A Redis that is behind a checkpoint is replaced whole instead: see `rebuilding.py`.
+A Redis that is behind a checkpoint, or that has an entry which the journal has otherwise, is replaced whole instead:
+see `rebuilding.py`.
 The caller has already fenced the last owner, so the topic's end stands still.
 """
 
@@ -20,7 +21,7 @@ from msgspec.structs import replace
 
 from allocator.engine.pool import JournalError
 from allocator.ledger.ledger import Stored
-from allocator.ledger.locks import LockChange, lock_changes
+from allocator.ledger.locks import LockChange, LockTable, lock_changes
 from allocator.ledger.positions import Fenced, Head, Manifest, Receipt, Untrusted, Watermark, decode
 from allocator.services.errors import ServiceError
 from allocator.services.fetching import Record
@@ -29,7 +30,7 @@ from allocator.services.reader import Reader
 from allocator.worker import metrics, snapshots
 from allocator.worker.assignment import Assignment
 from allocator.worker.partition_state import PartitionState, filing
-from allocator.worker.rebuilding import Rebuild
+from allocator.worker.rebuilding import Rebuild, install, locks_of
 from allocator.worker.tasks import Pace
 
 log = structlog.get_logger()
@@ -135,14 +136,20 @@ class _Recovery:
             self._state, self._mark, locks = loaded
             if self._mark.partitions != self._assignment.partitions:
                 raise changed_partition_count(self._mark.partitions, self._assignment.partitions)
-            await rebuild.install(head, self._state, self._mark, locks)
-            self._ledger_head = self._mark.head
+            await self._replace_redis(locks)
+            rebuilt = max(self._mark.head.entries - head.entries, 0)
+            log.warning("Redis was behind Kafka, and was rebuilt from a checkpoint", entries=rebuilt)
         elif stranded:
             raise self._journal_is_short(
                 f"has lost its records before offset {kept.start}, which Redis lacks too, and no checkpoint can be used"
                 + "".join(f" ({problem})" for problem in rebuild.problems[:3])
             )
         return loaded is not None
+
+    async def _replace_redis(self, locks: LockTable) -> None:
+        await install(self._ledger, self._stored.head, self._state, self._mark, locks)
+        self._ledger_head = self._mark.head
+        self._tail.clear()
 
     def _unload(self) -> None:
         self._state.pools.clear()  # the caller may still hold the state
@@ -185,10 +192,11 @@ class _Recovery:
         entries: list[bytes] = []
         locks: list[LockChange] = []
         size = 0
-        async for entry, record in self._published_entries(receipt):
+        published = self._published_entries(receipt)
+        async for entry, record in published:
             in_redis = state.head.entries < self._stored.head.entries
             if in_redis and await self._next_in_tail(state.head.entries) != entry:
-                raise self._ledger.damaged(f"its entry {state.head.entries + 1} is not the one that was published")
+                return await self._leave_fork((entry, record), published, receipt)
             pool, outcome, self._mark = state.fold_published(entry, record, self._mark)
             if not in_redis:
                 entries.append(entry)
@@ -203,6 +211,22 @@ class _Recovery:
             await self._rebuild(entries, locks)
         if rebuilt := self._ledger_head.entries - self._stored.head.entries:
             log.warning("Redis was behind Kafka, and was rebuilt from the journal topic", entries=rebuilt)
+
+    async def _leave_fork(
+        self, first: tuple[bytes, Record], rest: AsyncIterator[tuple[bytes, Record]], receipt: Receipt | None
+    ) -> None:
+        """Redis went back to a batch that was never published, and whose events have been decided again since."""
+        state, number = self._state, self._state.head.entries + 1
+        with contextlib.suppress(JournalError):
+            _, _, self._mark = state.fold_published(*first, self._mark)
+            async for entry, record in rest:
+                _, _, self._mark = state.fold_published(entry, record, self._mark)
+                if self._pace.is_due():
+                    await self._pace.give_way()
+        if not (receipt and receipt.head == state.head and state.head.entries >= number):
+            raise self._ledger.damaged(f"its entry {number} is not the one that was published")
+        await self._replace_redis(await locks_of(state))
+        log.warning("Redis held entries that were never published, and was rebuilt", first=number)
 
     async def _published_entries(self, receipt: Receipt | None) -> AsyncIterator[tuple[bytes, Record]]:
         """Each entry after the mark, with its last record."""
