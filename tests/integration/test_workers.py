@@ -50,6 +50,13 @@ async def test_three_workers_and_unkeyed_races_book_nothing_twice(settings, work
     assert lines[-1]["event"] == "worker stopped"
 
 
+async def test_joining_the_group_takes_one_rebalance(service, caplog):
+    caplog.set_level("INFO", "aiokafka.consumer.group_coordinator")
+    async with service.worker():
+        generations = [record.args[1] for record in caplog.records if record.msg.startswith("Joined group")]
+    assert generations[0] == 1, "a member that joins twice starts another rebalance for all the others"
+
+
 async def test_a_stopping_worker_serves_until_its_successor_has_loaded(service, monkeypatch):
     loading, may_go_on, load = asyncio.Event(), asyncio.Event(), handover._load
 
