@@ -196,7 +196,8 @@ class _Recovery:
         async for entry, record in published:
             in_redis = state.head.entries < self._stored.head.entries
             if in_redis and await self._next_in_tail(state.head.entries) != entry:
-                return await self._leave_fork((entry, record), published, receipt)
+                await self._leave_fork((entry, record), published, receipt)
+                return
             pool, outcome, self._mark = state.fold_published(entry, record, self._mark)
             if not in_redis:
                 entries.append(entry)
