@@ -80,6 +80,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         gc.set_threshold(50_000, 10, 100)  # imports and pools are many objects that last, and few are in cycles
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread on each core, for nothing
         try:
             return super().invoke(ctx)
         except ServiceError as error:

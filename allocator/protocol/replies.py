@@ -29,7 +29,6 @@ class Output(BaseModel):
         frozen=True,
         extra="ignore",
         populate_by_name=True,
-        use_attribute_docstrings=True,
         defer_build=True,
         json_schema_extra=_require_type,
     )
@@ -70,21 +69,17 @@ class Blocked(Output):
 
     instance: str
     reason: Annotated[Literal["never", "no_host", "budget"], _OR_NEWER]
-    by: str | None = None
-    """For budget: a disrupted instance."""
+    by: str | None = Field(default=None, description="For budget: a disrupted instance.")
 
 
 class Verdict(Output):
     host: str
-    failed: list[str]
-    """The names of the rules that the host fails."""
+    failed: list[str] = Field(description="The names of the rules that the host fails.")
 
 
 class Drift(Output):
-    missing: list[str] = Field(default_factory=list)
-    """Running on the host by the ledger, but not reported."""
-    unknown: list[str] = Field(default_factory=list)
-    """Reported, but not held on the host."""
+    missing: list[str] = Field(default_factory=list, description="Running on the host by the ledger, but not reported.")
+    unknown: list[str] = Field(default_factory=list, description="Reported, but not held on the host.")
 
 
 class EventWarning(Output):
@@ -104,25 +99,26 @@ class Effects(Output):
     migrating: list[Migrating] = Field(default_factory=list)
     migrated: list[Migrated] = Field(default_factory=list)
     aborted: list[Migrated] = Field(default_factory=list)
-    evicting: list[str] = Field(default_factory=list)
-    """The instances that were given notice."""
-    drained: list[str] = Field(default_factory=list)
-    """The draining hosts that have become empty."""
+    evicting: list[str] = Field(default_factory=list, description="The instances that were given notice.")
+    drained: list[str] = Field(default_factory=list, description="The draining hosts that have become empty.")
     warnings: list[EventWarning] = Field(default_factory=list)
-    omitted: dict[str, int] = Field(default_factory=dict)
-    """How many items were cut from each list, to keep the reply within its size limit."""
-    unfinished: bool = False
-    """It caused more work than one event may do. Ticks do the rest, before the pool's next event."""
+    omitted: dict[str, int] = Field(
+        default_factory=dict,
+        description="How many items were cut from each list, to keep the reply within its size limit.",
+    )
+    unfinished: bool = Field(
+        default=False,
+        description="It caused more work than one event may do. Ticks do the rest, before the pool's next event.",
+    )
 
 
 class Decision(Effects):
-    request: str
-    """The event's id."""
+    request: str = Field(description="The event's id.")
     pool: str
-    seq: int
-    """The event's place in its pool's journal, from 1."""
-    dry_run: bool = False
-    """This is the reply that the event would get, and it changed nothing."""
+    seq: int = Field(description="The event's place in its pool's journal, from 1.")
+    dry_run: bool = Field(
+        default=False, description="This is the reply that the event would get, and it changed nothing."
+    )
 
 
 class Prioritized(Decision):
@@ -135,8 +131,7 @@ class Prioritized(Decision):
 
 class ReservedInstance(Output):
     id: str
-    placement: int
-    """The seq at which it was last placed or moved."""
+    placement: int = Field(description="The seq at which it was last placed or moved.")
     ports: list[Port]
     gpus: list[str]
     devices: list[str] = Field(default_factory=list)
@@ -146,8 +141,7 @@ class ReservedInstance(Output):
 class ReservedUnit(Output):
     host: str
     instances: list[ReservedInstance]
-    relaxed: list[str]
-    """The soft rules that the host fails."""
+    relaxed: list[str] = Field(description="The soft rules that the host fails.")
     verdicts: list[Verdict] = Field(default_factory=list)
 
 
@@ -155,8 +149,10 @@ class Reserved(ReservedUnit, Decision):
     """The unit is held on a host."""
 
     type: Literal["Reserved"] = "Reserved"
-    violations: list[str] = Field(default_factory=list)
-    """For adopt: the hard rules that the host fails, and then `quota` if the owner is over one."""
+    violations: list[str] = Field(
+        default_factory=list,
+        description="For adopt: the hard rules that the host fails, and then `quota` if the owner is over one.",
+    )
 
 
 class GangReserved(Decision):
@@ -164,8 +160,9 @@ class GangReserved(Decision):
 
     type: Literal["GangReserved"] = "GangReserved"
     units: list[ReservedUnit]
-    relaxed: list[str] = Field(default_factory=list)
-    """For a named gang: the soft levels that it spans, as within.N."""
+    relaxed: list[str] = Field(
+        default_factory=list, description="For a named gang: the soft levels that it spans, as within.N."
+    )
 
 
 class Released(Decision):
@@ -179,27 +176,28 @@ class Applied(Decision):
     """The event took effect."""
 
     type: Literal["Applied"] = "Applied"
-    drift: Drift | None = None
-    """Given for a host.report with `running`."""
-    from_: str | None = Field(None, alias="from")
-    """For migrate: the source. The next four describe the target."""
+    drift: Drift | None = Field(default=None, description="Given for a host.report with `running`.")
+    from_: str | None = Field(
+        None, alias="from", description="For migrate: the source. The next four describe the target."
+    )
     host: str | None = None
     mode: Annotated[MigrationMode, _OR_NEWER] | None = None
     instances: list[ReservedInstance] = Field(default_factory=list)
     relaxed: list[str] = Field(default_factory=list)
-    blocked: list[Blocked] = Field(default_factory=list)
-    """For host.drain."""
-    violations: list[str] = Field(default_factory=list)
-    """For instance.update: as for adopt."""
+    blocked: list[Blocked] = Field(default_factory=list, description="For host.drain.")
+    violations: list[str] = Field(default_factory=list, description="For instance.update: as for adopt.")
 
 
 class Refusal(Decision):
     reason: Annotated[Reason, _OR_NEWER]
     message: str
-    rejected: dict[str, int] = Field(default_factory=dict)
-    """For no_host: how many hosts fail each hard rule."""
-    closest: Verdict | None = None
-    """For no_host: of the hosts that the unit belongs on, the one that fails the fewest hard rules."""
+    rejected: dict[str, int] = Field(
+        default_factory=dict, description="For no_host: how many hosts fail each hard rule."
+    )
+    closest: Verdict | None = Field(
+        default=None,
+        description="For no_host: of the hosts that the unit belongs on, the one that fails the fewest hard rules.",
+    )
     verdicts: list[Verdict] = Field(default_factory=list)
 
 
@@ -207,20 +205,25 @@ class Waiting(Refusal):
     """The unit is in the queue. No second reply comes: watch its reservations."""
 
     type: Literal["Waiting"] = "Waiting"
-    nominated: list[str] = Field(default_factory=list)
-    """The hosts whose room is kept for it while its victims are under notice."""
-    expected: str | None = None
-    """When it should be placed, in RFC 3339, if room is promised to it and durations give a time."""
+    nominated: list[str] = Field(
+        default_factory=list, description="The hosts whose room is kept for it while its victims are under notice."
+    )
+    expected: str | None = Field(
+        default=None,
+        description="When it should be placed, in RFC 3339, if room is promised to it and durations give a time.",
+    )
 
 
 class FailedToAllocate(Refusal):
     """The event cannot be granted, and itself changed nothing."""
 
     type: Literal["FailedToAllocate"] = "FailedToAllocate"
-    unit: int | None = None
-    """For a gang: the index of the first unit that does not fit."""
-    forbidden: bool = False
-    """The event is beyond the rights of the token that sent it. Its reason is conflict, and it uses up no id."""
+    unit: int | None = Field(default=None, description="For a gang: the index of the first unit that does not fit.")
+    forbidden: bool = Field(
+        default=False,
+        description="The event is beyond the rights of the token that sent it. "
+        "Its reason is conflict, and it uses up no id.",
+    )
 
 
 class InvalidEvent(Output):
@@ -238,8 +241,7 @@ Reply = Annotated[Decided | InvalidEvent, Field(discriminator="type")]
 
 class GpuShare(Output):
     id: str
-    share: float
-    """1 is the whole device."""
+    share: float = Field(description="1 is the whole device.")
 
 
 class Migration(Output):
@@ -257,8 +259,7 @@ class Migration(Output):
 
 class Eviction(Output):
     reason: Annotated[Literal["preempted"], _OR_NEWER]
-    deadline: str
-    """By when its agent must have stopped it, in RFC 3339."""
+    deadline: str = Field(description="By when its agent must have stopped it, in RFC 3339.")
 
 
 class Reservation(Output):
@@ -267,20 +268,15 @@ class Reservation(Output):
     format: Literal[1]
     pool: str
     id: str
-    seq: int
-    """The journal entry that made this change."""
+    seq: int = Field(description="The journal entry that made this change.")
     state: Annotated[State, _OR_NEWER]
-    host: str | None
-    """Null unless the instance is held."""
-    placement: int | None
-    """The seq at which it was last placed or moved; null unless it is held."""
+    host: str | None = Field(description="Null unless the instance is held.")
+    placement: int | None = Field(description="The seq at which it was last placed or moved; null unless it is held.")
     owner: str
-    unit: list[str]
-    """The ids of the instances that are placed together, this one included."""
+    unit: list[str] = Field(description="The ids of the instances that are placed together, this one included.")
     labels: dict[str, str]
     annotations: dict[str, str]
-    resources: dict[str, str]
-    """Amounts as decimal strings."""
+    resources: dict[str, str] = Field(description="Amounts as decimal strings.")
     ports: list[Port]
     gpus: list[GpuShare]
     volumes: list[str]
@@ -288,51 +284,50 @@ class Reservation(Output):
     cells: list[str] = Field(default_factory=list)
     migration: Migration | None = None
     eviction: Eviction | None = None
-    gang: str | None = None
-    """The name of its gang, if that has one."""
+    gang: str | None = Field(default=None, description="The name of its gang, if that has one.")
 
 
 class RequestRecord(Output):
     partition: int
     offset: int
-    time: int
-    """When the broker took it, in milliseconds since 1970."""
+    time: int = Field(description="When the broker took it, in milliseconds since 1970.")
 
 
 class JournalEntry(Output):
     """One decided event: a line of a journal file."""
 
-    hash: Hash
-    """SHA-256 of the line's bytes without this field."""
+    hash: Hash = Field(description="SHA-256 of the line's bytes without this field.")
     format: Literal[1]
-    engine: str
-    """The version that decided."""
+    engine: str = Field(description="The version that decided.")
     pool: str
     seq: int
-    prev: Hash
-    """The hash of the entry before."""
-    time: int
-    """The pool's clock, in microseconds since 1970."""
-    source: RequestRecord | None = None
-    """The event's place in the requests topic; none for `allocator run`."""
+    prev: Hash = Field(description="The hash of the entry before.")
+    time: int = Field(description="The pool's clock, in microseconds since 1970.")
+    source: RequestRecord | None = Field(
+        default=None, description="The event's place in the requests topic; none for `allocator run`."
+    )
     id: str
-    type: str
-    """The event's native type."""
-    digest: str
-    """Of the event's content, to tell a retry from another event with its id."""
+    type: str = Field(description="The event's native type.")
+    digest: str = Field(description="Of the event's content, to tell a retry from another event with its id.")
     event: dict[str, Any]
     reply: Annotated[Decided, Field(discriminator="type")]
-    changes: list[Any]
-    """What the event did to the pool's state."""
-    changes_format: int = 1
-    """The version of `changes`."""
-    plugins: list[str] = Field(default_factory=list)
-    """The plug-ins that the event names, each as GROUP:NAME."""
-    beats: dict[str, Any] | None = None
-    """What the decision needed of heartbeats that had no entry."""
-    abandoned: bool = False
-    """The event kept killing its worker, and was answered `internal` without being decided."""
-    rancher: bool = False
-    """Whether the event is in Rancher's form. The reply is kept in native form either way."""
-    id_scope: str = ""
-    """The token's name, if the event came from a tenant or an agent, whose event ids are its own."""
+    changes: list[Any] = Field(description="What the event did to the pool's state.")
+    changes_format: int = Field(default=1, description="The version of `changes`.")
+    plugins: list[str] = Field(
+        default_factory=list, description="The plug-ins that the event names, each as GROUP:NAME."
+    )
+    beats: dict[str, Any] | None = Field(
+        default=None, description="What the decision needed of heartbeats that had no entry."
+    )
+    abandoned: bool = Field(
+        default=False,
+        description="The event kept killing its worker, and was answered `internal` without being decided.",
+    )
+    rancher: bool = Field(
+        default=False,
+        description="Whether the event is in Rancher's form. The reply is kept in native form either way.",
+    )
+    id_scope: str = Field(
+        default="",
+        description="The token's name, if the event came from a tenant or an agent, whose event ids are its own.",
+    )

@@ -3,9 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote, urlsplit
-
-from redis.asyncio.connection import parse_url
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 _SCHEME = re.compile(r"unix|redis(?P<tls>s)?(\+(?P<topology>sentinel|cluster))?")
 _OPTIONS = {"db", "username", "password", "client_name", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile"}
@@ -48,11 +46,9 @@ def _parse(url: str) -> RedisUrl:
     if not scheme or "#" in url or "@" in parts.path + parts.query:
         raise ValueError
     if parts.scheme == "unix":
-        options: dict[str, Any] = dict(parse_url(url))
-        options["unix_socket_path"] = options.pop("path", None)
-        del options["connection_class"]
-        if hosts or not options["unix_socket_path"]:
+        if hosts or not parts.path:
             raise ValueError
+        options = _options(parts) | {"unix_socket_path": unquote(parts.path)}
         return RedisUrl(f"unix://{parts.path}", "single", False, [], "", options)
 
     topology = scheme["topology"] or "single"
@@ -62,10 +58,18 @@ def _parse(url: str) -> RedisUrl:
     nodes = [_node(host, 26379 if topology == "sentinel" else 6379) for host in hosts.split(",")]
     if (topology == "single" and len(nodes) > 1) or (topology == "sentinel" and not master):
         raise ValueError
-    options = dict(parse_url(f"redis://{login}{at}host/{int(database or 0)}?{parts.query}"))
-    del options["host"]
+    options = {"db": int(database or 0)} | _options(parts)
     address = f"{parts.scheme}://{hosts}{parts.path}"
     return RedisUrl(address, topology, bool(scheme["tls"]), nodes, unquote(master), options)
+
+
+def _options(url: SplitResult) -> dict[str, Any]:
+    """As redis-py reads them. Importing it for this would add a tenth of a second to every command."""
+    options: dict[str, Any] = dict(reversed(parse_qsl(url.query)))
+    if "db" in options:
+        options["db"] = int(options["db"])
+    login = {"username": url.username, "password": url.password}
+    return options | {name: unquote(value) for name, value in login.items() if value}
 
 
 def _node(text: str, default_port: int) -> tuple[str, int]:

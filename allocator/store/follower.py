@@ -58,7 +58,11 @@ class Follower:
 
     def copy_at(self, seq: int) -> Pool:
         """The pool just after an entry, to do with as one likes."""
-        return self._load(seq)[0]
+        with blaming_the_store():
+            pool, _ = self.log.load(self.log.snapshot_before(seq))
+            for line in self.log.lines(pool.seq, seq):
+                pool.fold(line)
+        return pool
 
     def _current(self) -> tuple[Pool, Trends]:
         if self._present is None:

@@ -94,6 +94,10 @@ class Tally:
         if self._masks and key in self._masks:
             self._masks[key][row] = total != 0
 
+    def set(self, key: Hashable, row: int, amount: int) -> None:
+        if change := amount - self._amounts.get(key, _NO_ROWS).get(row, 0):
+            self.add(key, row, change)
+
     def add_to_each(self, key: Hashable, rows: list[int], amount: int) -> None:
         """As `add` for each row, which may repeat."""
         amounts = self._amounts.setdefault(key, {})
@@ -126,7 +130,9 @@ class Tally:
         if column is None:
             column = np.zeros(self._size, np.int64)
             if amounts := self._amounts.get(key):
-                column[np.fromiter(amounts, np.intp, len(amounts))] = list(map(_clamp, amounts.values()))
+                values = list(amounts.values())
+                fits = min(values) >= -_MOST and max(values) <= _MOST
+                column[np.fromiter(amounts, np.intp, len(amounts))] = values if fits else list(map(_clamp, values))
             self._keep(self._columns, key, column)
         return column
 

@@ -5,6 +5,8 @@ and no decision may: ties go by `order`, the host's place among the sorted ids.
 """
 
 from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable
 from fractions import Fraction
 from functools import lru_cache
 from hashlib import sha256
@@ -129,19 +131,46 @@ class Fleet:
     def put(self, host: Host) -> Host | None:
         row = self.rows.get(host.id)
         if row is None:
+            self._make_room(1)
             row = self._add(host.id)
         before = self.hosts.get(row)
         if before:
             self._index(row, before, -1)
-        self.hosts[row] = host
         self._index(row, host, 1)
-        self.online[row], self.uncordoned[row] = host.status == "online", not host.cordoned
-        self.priority[row] = host.priority
-        self.max_instances[row] = _UNLIMITED if host.max_instances is None else host.max_instances
+        self._describe(row, host)
         for key, coded in self._label_codes.items():
             coded.set(row, host.labels.get(key))
         self.use(row, {}, 0, 0)
         return before
+
+    def add_each(self, hosts: list[Host]) -> None:
+        """As `put` for new hosts, but what they have in common is indexed once."""
+        self._make_room(len(hosts))
+        tagged: defaultdict[Hashable, list[int]] = defaultdict(list)
+        sized: defaultdict[tuple[str, int, float | None], list[int]] = defaultdict(list)
+        for host in hosts:
+            self._describe(row := self._add(host.id), host)
+            self._count(host, 1)
+            for tag in tags_of(host):
+                tagged[tag].append(row)
+            for name, total in host.resources.items():
+                sized[name, total, host.overcommit.get(name)].append(row)
+        for tag, rows in tagged.items():
+            self.tags.add_to_each(tag, rows, 1)
+        for (name, total, ratio), rows in sized.items():
+            self.totals.add_to_each(name, rows, total)
+            for tally in (self.capacities, self.room):
+                tally.add_to_each(name, rows, self._capacity(name, total, ratio))
+        self.has_slot = self.count < self.max_instances
+        self._label_codes.clear()
+        self._forget_changes()
+
+    def _make_room(self, hosts: int) -> None:
+        size = self.size
+        while size - len(self.rows) < hosts:
+            size = next_size(size)
+        if size > self.size:
+            self._grow(size)
 
     def remove(self, id: str) -> Host:
         """Drop a host that holds nothing."""
@@ -196,24 +225,34 @@ class Fleet:
                 self._index_capacity(row, host, 1)
             self._forget_changes()
 
-    def _index(self, row: int, host: Host, sign: int) -> None:
+    def _describe(self, row: int, host: Host) -> None:
+        self.hosts[row] = host
+        self.online[row], self.uncordoned[row] = host.status == "online", not host.cordoned
+        self.priority[row] = host.priority
+        self.max_instances[row] = _UNLIMITED if host.max_instances is None else host.max_instances
+
+    def _count(self, host: Host, sign: int) -> None:
         self.cordoned += sign * host.cordoned
         self._capped += sign * (host.max_instances is not None)
+
+    def _index(self, row: int, host: Host, sign: int) -> None:
+        self._count(host, sign)
         for tag in tags_of(host):
             self.tags.add(tag, row, sign)
         self._index_capacity(row, host, sign)
 
     def _index_capacity(self, row: int, host: Host, sign: int) -> None:
         for name, total in host.resources.items():
-            times, over = _as_written(host.overcommit.get(name) or self._ratios.get(name, 1))
-            capacity = min(total * times // over, MAX_QUANTITY)
+            capacity = self._capacity(name, total, host.overcommit.get(name))
             self.totals.add(name, row, sign * total)
             self.capacities.add(name, row, sign * capacity)
             self.room.add(name, row, sign * capacity)
 
+    def _capacity(self, name: str, total: int, own_ratio: float | None) -> int:
+        times, over = _as_written(own_ratio or self._ratios.get(name, 1))
+        return min(total * times // over, MAX_QUANTITY)
+
     def _add(self, id: str) -> int:
-        if not self._spare_rows:
-            self._grow(next_size(self.size))
         row = self.rows[id] = self._spare_rows.pop()
         place = bisect_left(self._sorted_ids, id)
         if place < len(self._sorted_ids):

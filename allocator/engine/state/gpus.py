@@ -47,7 +47,10 @@ class GpuTable:
     def describe(self, row: int, host: Host) -> None:
         if (gpus := host.gpus) == self._listed.get(row):
             return
-        self._listed[row] = gpus
+        is_new, self._listed[row] = row not in self._listed, gpus
+        if is_new and not gpus:  # the arrays say so already
+            self.quota_names[row], self._positions[row] = {}, {}
+            return
         if len(gpus) > self.free.shape[1]:
             self.free = np.asfortranarray(grown(self.free.T, len(gpus)).T)
             self.usable = np.asfortranarray(grown(self.usable.T, len(gpus)).T)

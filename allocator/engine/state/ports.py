@@ -42,16 +42,17 @@ class PortTable:
         if (before := self._ranges.get(row)) != ranges:
             self._ranges[row] = ranges
             self._floors.pop(row, None)
-            for each, sign in ((before, -1), (ranges, 1)):
-                if each and each[0]:
-                    self.reserved.add(each[0], row, sign)
-            self.layout.add("dynamic", row, len(ranges[1]) - overlap(*ranges) - self.layout.at("dynamic", row))
+            if before and before[0]:
+                self.reserved.add(before[0], row, -1)
+            if host.reserved_ports:
+                self.reserved.add(host.reserved_ports, row, 1)
+            self.layout.set("dynamic", row, len(ranges[1]) - (overlap(*ranges) if host.reserved_ports else 0))
         if self._ips.get(row) == (ips := ips_of(host)):
             return
         self._ips[row] = ips
-        odd = len(ips) > 1 and any(ip in WILDCARDS for ip in ips)
-        for key, amount in (("slots", len(self.slots(row))), ("odd", odd), ("wildcard", not ips)):
-            self.layout.add(key, row, amount - self.layout.at(key, row))
+        self.layout.set("slots", row, len(ips) or 1)
+        self.layout.set("odd", row, len(ips) > 1 and any(ip in WILDCARDS for ip in ips))
+        self.layout.set("wildcard", row, not ips)
         for number in self._live.get(row, ()):
             self._count_blocked(row, number)
 
@@ -114,8 +115,8 @@ class PortTable:
 
     def _count_blocked(self, row: int, number: Number) -> None:
         taken = [bool(self.holders(row, number, ip)) for ip in self._ips[row]]
-        self._blocked.add(number, row, sum(taken) - self._blocked.at(number, row))
-        self.blocked_last.add(number, row, (len(taken) > 1 and taken[-1]) - self.blocked_last.at(number, row))
+        self._blocked.set(number, row, sum(taken))
+        self.blocked_last.set(number, row, len(taken) > 1 and taken[-1])
 
 
 def overlap(reserved: Ranges, ports: range) -> int:

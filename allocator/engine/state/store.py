@@ -161,6 +161,20 @@ class State:
             case _:
                 raise TypeError(f"a {type(record).__name__} cannot be dropped")
 
+    def add_hosts(self, hosts: list[Host]) -> None:
+        """As `put` for each, but faster. They are new."""
+        size = self.fleet.size
+        self.fleet.add_each(hosts)
+        self._grow_indexes(size)
+        for host in hosts:
+            self.residents[host.id], row = {}, self.fleet.rows[host.id]
+            if host.drain:
+                self.draining[host.id] = host.drain
+            for index in self._holdings:
+                index.describe(row, host)
+        self.layout += 1
+        self.version += 1
+
     def add_replicas(self, units: list[Unit], replicas: list[Instance]) -> None:
         """As `put` for each, but faster. They are new and alike, and add only resources and labels to the indexes."""
         first, hosts = replicas[0], [replica.host or "" for replica in replicas]
@@ -267,11 +281,7 @@ class State:
     def _put_host(self, host: Host) -> Host | None:
         size, self.layout = self.fleet.size, self.layout + 1
         before = self.fleet.put(host)
-        if self.fleet.size > size:
-            self.affinity.grow(self.fleet.size)
-            self.endings.grow(self.fleet.size)
-            for index in self._holdings:
-                index.grow(self.fleet.size)
+        self._grow_indexes(size)
         self.residents.setdefault(host.id, {})
         self.draining.pop(host.id, None)
         if host.drain:
@@ -285,6 +295,11 @@ class State:
         for instance in recounted:
             self._count_for_owner(instance, 1, self.units[instance.unit].spec.preemptible)
         return before
+
+    def _grow_indexes(self, size_before: int) -> None:
+        if self.fleet.size > size_before:
+            for index in (self.affinity, self.endings, *self._holdings):
+                index.grow(self.fleet.size)
 
     def _set_unit(self, number: int, after: Unit | None) -> Unit | None:
         before = self.units.get(number)

@@ -1,6 +1,7 @@
 """The facts about a host that rules look up. Each is a key of the fleet's `tags`."""
 
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 
 from allocator.engine.model.host import Host
 from allocator.protocol.values.ports import canonical, is_address, parse_address
@@ -10,10 +11,7 @@ IPS_LABEL = "io.rancher.scheduler.ips"
 
 def tags_of(host: Host) -> Iterator[Hashable]:
     for key, value in host.labels.items():
-        yield from (("label", key), ("label", key, value))
-        yield from (("label in any case", key.lower()), ("label in any case", key.lower(), value.lower()))
-        if value.lower() in ("true", "yes", "1"):
-            yield "capable", key
+        yield from _tags_of_label(key, value)
     for name in (host.id, *host.aliases):
         yield "name", plain_name(name)
     for taint in set(host.taints):
@@ -43,6 +41,13 @@ def tags_of(host: Host) -> Iterator[Hashable]:
         yield "priority"
 
 
+@lru_cache(maxsize=1024)
+def _tags_of_label(key: str, value: str) -> tuple[Hashable, ...]:
+    folded = "label in any case", key.lower()
+    tags = ("label", key), ("label", key, value), folded, (*folded, value.lower())
+    return (*tags, ("capable", key)) if value.lower() in ("true", "yes", "1") else tags
+
+
 def is_soft(taint: str) -> bool:
     return taint.endswith(":PreferNoSchedule")
 
@@ -62,5 +67,7 @@ def ips_of(host: Host) -> tuple[str, ...]:
     """The addresses that its ports bind to."""
     if host.ips is not None:
         return tuple(dict.fromkeys(map(canonical, host.ips)))
-    items = map(str.strip, host.labels.get(IPS_LABEL, "").split(","))
+    if IPS_LABEL not in host.labels:
+        return ()
+    items = map(str.strip, host.labels[IPS_LABEL].split(","))
     return tuple(dict.fromkeys(parse_address(item) for item in items if item and is_address(item)))

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 from sys import intern
+from typing import cast
 
 import msgspec
 from msgspec import Struct
 
 from allocator.engine.model.beats import Beating
-from allocator.engine.model.host import Heartbeat
+from allocator.engine.model.host import Heartbeat, Host
 from allocator.engine.model.instance import Instance, InstanceState
 from allocator.engine.model.placement import Placement
 from allocator.engine.model.unit import Backfill, Unit
@@ -95,7 +96,11 @@ def restore_chunk(txn: Transaction, text: bytes) -> _Chunk:
     if isinstance(chunk, _Chunk1):
         format1.apply_snapshot(txn, chunk.changes)
     else:
-        apply_changes(txn, chunk.changes)
+        for kind, changes in groupby(chunk.changes, type):
+            if kind is Host:
+                txn.state.add_hosts(cast(list[Host], list(changes)))
+            else:
+                apply_changes(txn, changes)
         for run in chunk.replicas:
             _add_replicas(txn.state, run)
     return chunk

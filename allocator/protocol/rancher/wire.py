@@ -13,7 +13,7 @@ PortNumber = Annotated[StrictInt, Field(ge=0, le=65535)]
 
 
 class _Wire(BaseModel):
-    model_config = ConfigDict(frozen=True, alias_generator=to_camel)
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, defer_build=True)
 
 
 class ComputeRequest(_Wire):
