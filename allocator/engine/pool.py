@@ -279,14 +279,12 @@ class Pool:
         now = self._beats.clock if self._beats.clock > self.clock else self.clock
         if time is not None and time > now:
             now = time
-        txn = Transaction(self.state, {"request": id, "pool": self.name, "seq": self.seq + 1}, now, observer)
-        if time is not None:
-            txn.time = time
-        return txn
+        seq, own = self.seq + 1, now if time is None else time
+        return Transaction(self.state, {"request": id, "pool": self.name, "seq": seq}, seq, now, own, observer)
 
     def _liveness(self, txn: Transaction, event: Parsed) -> Heard | None:
         # A lower bound on when hosts were heard will not do if the timeout may change, or the clock go back.
-        exact = event.type.startswith(("policy.", "pool.")) or "rewind" in event.document
+        exact = event.type.startswith(("policy.", "pool.")) or (event.type == "tick" and "rewind" in event.document)
         return self._beats.liveness(self.clock, txn.now, exact)
 
     def _hear(self, entry: Entry) -> None:

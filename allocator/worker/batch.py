@@ -92,8 +92,10 @@ class Batch:
         self.has_ticked = True
 
     def journal(self, pool: str, line: bytes, headers: Headers = ()) -> None:
-        for value, part in journal_topic.split(line):
-            self._journal.append((pool.encode(), value, [*part, *headers] if headers else part))
+        if len(line) <= journal_topic.PART_BYTES:
+            self._journal.append((pool.encode(), line, headers))
+        else:
+            self._journal += [(pool.encode(), value, [*part, *headers]) for value, part in journal_topic.split(line)]
         self.size += len(line)
 
     def reserve(self, key: bytes, reservation: bytes) -> None:

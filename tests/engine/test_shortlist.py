@@ -19,27 +19,32 @@ CONSTRAINTS = [
     {"kind": "anti_affinity", "key": "app", "topology": "zone", "soft": True, "max": 9},
     {"kind": "affinity", "key": "app", "values": ["db"], "soft": True},
     {"kind": "spread", "key": "app", "topology": "zone"},
+    {"kind": "require_any", "key": "takes"},
 ]
+POLICIES = [[], [], [], CONSTRAINTS[1:2], CONSTRAINTS[-1:]]
 RANKS = [None, None, None, ["spread"], ["pack"]]
 
 
 def traffic(rng):
     hosts, made = [f"h{number}" for number in rng.sample(range(99), 24)], 0
-    policy = {"heartbeat_timeout": rng.choice([None, 90]), "constraints": rng.choice([[], [], CONSTRAINTS[1:2]])}
+    policy = {"heartbeat_timeout": rng.choice([None, 90]), "constraints": rng.choice(POLICIES)}
     yield {"type": "policy.put", "policy": policy}
     for host in hosts:
         described = {"resources": {"cpu": rng.choice([8, 8, 16, 200])}, "max_instances": rng.choice([3, 50])}
-        described |= {"labels": {"zone": rng.choice("abc")}, "priority": rng.choice([0, 0, 0, 1])}
+        described |= {"labels": {"zone": rng.choice("abc"), "takes": rng.choice(["", "", "app=db"])}}
+        described |= {"priority": rng.choice([0, 0, 0, 1])}
         yield {"type": "host.put", "host": {"id": host, **described}}
     for _ in range(8):
         instance = {"resources": {"cpu": rng.choice([0, 1, 3])}, "labels": {"app": rng.choice(["web", "db"])}}
         instance["ports"] = rng.choice([[], [], ["80:80"], ["80"]])
-        terms = {"constraints": rng.sample(CONSTRAINTS, rng.randrange(3)), "rank": rng.choice(RANKS)}
+        terms = {"constraints": rng.sample(CONSTRAINTS, rng.choice([0, 0, 1, 2])), "rank": rng.choice(RANKS)}
         if rng.random() < 0.3:
             bar = {"kind": "anti_affinity", "instance": f"i{made + 5}"}
             yield {"type": "reserve", "instances": [{"id": f"bars-{made}"}], "constraints": [bar]}
         for _ in range(rng.randrange(2, 16)):
             made += 1
+            if rng.random() < 0.3:
+                instance = instance | {"labels": {"app": rng.choice(["web", "db"])}, "annotations": {"disk": f"{made}"}}
             yield {"type": "reserve", "instances": [{"id": f"i{made}", **instance}], **terms}
             if rng.random() < 0.05:
                 yield {"type": "release", "instances": [f"i{rng.randrange(made)}"]}
@@ -49,10 +54,10 @@ def traffic(rng):
 
 @pytest.mark.parametrize("length", [3, 64])
 def test_a_shortlist_changes_no_answer(length, monkeypatch):
-    monkeypatch.setattr(shortlist, "_LENGTH", length)
+    monkeypatch.setattr(shortlist, "_LENGTHS", (length, 2 * length))
     take, taken = shortlist.Shortlist.take, []
     monkeypatch.setattr(shortlist.Shortlist, "take", lambda *given: taken.append(take(*given)) or taken[-1])
-    for seed in range(30):
+    for seed in range(50):
         usual, watched = Pool("default"), Pool("default")
         for number, fields in enumerate(traffic(random.Random(seed))):
             event, time = parse(json.dumps({"id": f"e{number}", **fields}).encode()), number * 10**6

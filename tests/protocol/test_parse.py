@@ -134,8 +134,8 @@ def test_a_replica_that_is_known_by_its_bytes_is_read_as_any_other(text):
     def summary(event):
         if not isinstance(event, Parsed):
             return event
-        body = event.body
-        return replace(event, raw=b"", body=(type(body), body.ids, body.template.spec, body.template.members))
+        body = type(event.body), event.body.ids, event.body.template.spec, event.body.template.members
+        return replace(event, raw=b"", decoded=event.document, body=body)
 
     ids = [("same", "same")] * 3 + [
         ("e1", "i1"),

@@ -81,9 +81,10 @@ class _Freed(Tally):
     def __init__(self, room: Tally, candidates: Candidates, victims: Mask) -> None:
         super().__init__()
         self._room, self._candidates, self._victims = room, candidates, victims
+        self._freed: dict[Hashable, Column] = {}
 
     def column(self, key: Hashable) -> Column:
-        if key not in self._columns:
+        if key not in self._freed:
             sizes = self._candidates.sizes(lambda owner, spec: spec.resources.get(str(key), 0))
-            self._columns[key] = self._room.column(key) + self._candidates.by_row(sizes * self._victims)
-        return self._columns[key]
+            self._freed[key] = self._room.column(key) + self._candidates.by_row(sizes * self._victims)
+        return self._freed[key]

@@ -41,7 +41,7 @@ def gather(txn: Transaction, request: Request, known: list[Instance]) -> Gatheri
     txn.set_aside(members)
 
     rejected = dict(sorted(rejection for unit in units for rejection in unit.rejected))
-    ctx = SchedulingContext(state, txn.now, merged, rejected=tuple(rejected.items()))
+    ctx = SchedulingContext.of(state, txn.now, merged, rejected=tuple(rejected.items()))
     staying: dict[int, dict[str, Instance]] = {}
     for member in members:
         if member.host is not None:

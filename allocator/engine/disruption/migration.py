@@ -40,7 +40,7 @@ def migration_context(
         request = Request(
             request.ids, RequestTemplate(replace(request.template.spec, force=False), request.template.members)
         )
-    ctx = SchedulingContext(state, now, request, rejected=unit.rejected)
+    ctx = SchedulingContext.of(state, now, request, rejected=unit.rejected)
     ctx.job, ctx.domain = unit.job, domain_of(state, unit)
     ctx.migrate_from(source, copies)
     return ctx

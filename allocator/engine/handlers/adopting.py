@@ -40,7 +40,7 @@ def adopt(txn: Transaction, adoption: Adoption) -> Reserved:
 
     spec = replace(with_defaults(state, adoption).template.spec, host=None, ttl=None)
     request = Request(adoption.ids, RequestTemplate(spec, adoption.template.members))
-    ctx, row = SchedulingContext(state, txn.now, request), state.fleet.rows[host.id]
+    ctx, row = SchedulingContext.of(state, txn.now, request), state.fleet.rows[host.id]
     placements = [Placement(host.id, txn.seq, member.resources) for member in request.template.members]
     for kind in holdings.asked_for(admit(ctx, quota=False).template):
         placements = kind.adopt(ctx, row, placements, adoption)

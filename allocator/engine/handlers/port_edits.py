@@ -79,7 +79,7 @@ def _bind(
     row, shared = fleet.rows[spec.host or ""], next((canonical(bound.ip) for asked, bound in kept if not asked.ip), "")
     for asked in (tuple([replace(port, ip=port.ip or shared) for port in wanted]), wanted):
         request = Request((id,), RequestTemplate(spec, (InstanceSpec(ports=asked),)))
-        ctx = admit(SchedulingContext(txn.state, txn.now, request), quota=False)
+        ctx = admit(SchedulingContext.of(txn.state, txn.now, request), quota=False)
         if all(rule.passes[row] for rule in ports.rules(ctx)):
             return ports.bind(ctx, row)[0]
     raise explain_refusal(fleet, ports.rules(ctx), fleet.only(spec.host), f"the new ports of {id}")

@@ -117,7 +117,7 @@ def with_defaults(state: State, request: Request) -> Request:
 
 
 def _context(txn: Transaction, request: Request) -> SchedulingContext:
-    return SchedulingContext(txn.state, txn.now, request, txn.envelope["request"])
+    return SchedulingContext.of(txn.state, txn.now, request, txn.envelope["request"])
 
 
 def _admit_and_place(txn: Transaction, ctx: SchedulingContext, place: int | None) -> Reserved:

@@ -22,7 +22,7 @@ def admit(ctx: SchedulingContext, *, quota: bool) -> SchedulingContext:
 def context_of(state: State, now: int, unit: Unit, barred: str | None = None) -> SchedulingContext:
     """For a stored unit that holds nothing, or is set aside. It may not go to the host `barred`."""
     rejected = unit.rejected if barred is None else (*unit.rejected, (barred, now + 1))
-    ctx = SchedulingContext(state, now, state.request_of(unit), rejected=rejected)
+    ctx = SchedulingContext.of(state, now, state.request_of(unit), rejected=rejected)
     ctx.unit, ctx.job = unit.number, unit.job
     if unit.gang_name is not None and unit.number not in state.queued:
         ctx.domain = domain_of(state, unit)

@@ -1,14 +1,16 @@
 """A unit as the rules see it: its request, set against the pool at one moment."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from msgspec import Struct
 
 from allocator.engine.model.instance import Instance
 from allocator.engine.state.columns import Mask
+from allocator.engine.state.fleet import Fleet
 from allocator.engine.state.store import State
-from allocator.protocol.specs.request import Request
-
-_NOBODY: Mapping[int, dict[str, Instance]] = {}
+from allocator.protocol.specs.placement import PlacementSpec
+from allocator.protocol.specs.request import Request, RequestTemplate
 
 # Each label and its value, after its place in the gang's `within`. No label stands for the host's id.
 Domain = tuple[tuple[int, str | None, str], ...]
@@ -19,60 +21,43 @@ class Standing(NamedTuple):
     yields: bool  # it may not take the room that backfill keeps
 
 
-class SchedulingContext:
-    __slots__ = (
-        "awaits_anchors",
-        "copies",
-        "demand",
-        "displaced",
-        "domain",
-        "fleet",
-        "gpu_quota",
-        "ids",
-        "job",
-        "leaving",
-        "now",
-        "open_hosts",
-        "pin",
-        "rejected",
-        "request",
-        "seed",
-        "source",
-        "spec",
-        "standing",
-        "state",
-        "staying",
-        "template",
-        "unit",
-    )
+class SchedulingContext(Struct, eq=False):
+    state: State
+    fleet: Fleet
+    now: int
+    request: Request
+    ids: tuple[str, ...]
+    template: RequestTemplate
+    spec: PlacementSpec
+    demand: tuple[tuple[str, int], ...]
+    seed: str
+    rejected: tuple[tuple[str, int], ...]
+    unit: int | None = None  # if it is stored
+    job: int | None = None
+    domain: Domain = ()
+    standing: Standing | None = None
+    displaced: bool = False  # it must leave its host
+    gpu_quota: tuple[tuple[str, int], ...] = ()  # what its owner has left, where the choice of GPUs decides
+    # Only a migration has these. In a drain, it may go only where its anchors have arrived.
+    source: str | None = None
+    copies: bool = False
+    awaits_anchors: bool = False
+    open_hosts: tuple[Mask, list[Hashable]] | None = None  # kept by the spread rule, with the facts it read
+    leaving: Sequence[Instance] = ()  # held instances that are due to follow it, and so anchor no affinity
+    # Only a gather has these: the members that would stay as they are on each row, and a host that it cannot leave.
+    staying: Mapping[int, dict[str, Instance]] = {}
+    pin: str | None = None
 
-    def __init__(
-        self, state: State, now: int, request: Request, seed: str = "", rejected: tuple[tuple[str, int], ...] = ()
-    ) -> None:
-        self.state = state
-        self.fleet = state.fleet
-        self.now = now
-        self.request = request
-        self.ids = request.ids
-        self.template = request.template
-        self.spec = request.template.spec
-        self.seed = request.ids[0] if request.ids else seed
-        self.rejected = rejected
-        self.unit: int | None = None  # if it is stored
-        self.job: int | None = None
-        self.domain: Domain = ()
-        self.standing: Standing | None = None
-        self.displaced = False  # it must leave its host
-        self.gpu_quota: tuple[tuple[str, int], ...] = ()  # what its owner has left, where the choice of GPUs decides
-        # Only a migration has these. In a drain, it may go only where its anchors have arrived.
-        self.source: str | None = None
-        self.copies = self.awaits_anchors = False
-        self.demand = self._with_unbound_volumes() if self.template.volumes else self.template.demand
-        self.open_hosts: tuple[Mask, list[Hashable]] | None = None  # kept by the spread rule, with the facts it read
-        self.leaving: Sequence[Instance] = ()  # held instances that are due to follow it, and so anchor no affinity
-        # Only a gather has these: the members that would stay as they are on each row, and a host that it cannot leave.
-        self.staying = _NOBODY
-        self.pin: str | None = None
+    @classmethod
+    def of(
+        cls, state: State, now: int, request: Request, seed: str = "", rejected: tuple[tuple[str, int], ...] = ()
+    ) -> Self:
+        ids, template = request.ids, request.template
+        seed = ids[0] if ids else seed
+        ctx = cls(state, state.fleet, now, request, ids, template, template.spec, template.demand, seed, rejected)
+        if template.volumes:
+            ctx.demand = ctx._with_unbound_volumes()
+        return ctx
 
     @property
     def host(self) -> str | None:

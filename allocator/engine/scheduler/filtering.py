@@ -31,22 +31,19 @@ class FilterResult:
 
     def best(self) -> int | None:
         """The row that the unit should take."""
-        rows = self._least_relaxed()
+        rows = self.least_relaxed()
         return first_by_rank(self.ctx, rows) if len(rows) else None
 
-    def leaders(self, limit: int) -> Rows:
+    def ranked(self, limit: int) -> list[int]:
         """The first rows that pass, best first; all of them if `limit` is 0."""
-        rows = self._ideal()
+        rows, columns = self._ideal(), []
         if self.soft and not 0 < limit <= len(rows):
             rows = self.passing.nonzero()[0]
-        if len(rows) < 2:
-            return rows
-        columns = self.penalty(rows) if self.soft else []
-        columns += [column for _, key in keys_for(self.ctx) for column in key(self.ctx, rows)]
-        return leading(rows, [*columns, self.ctx.fleet.order.take(rows)], limit)
-
-    def ranked(self, limit: int) -> list[int]:
-        ranked: list[int] = self.leaders(limit).tolist()
+            columns = self.penalty(rows)
+        if len(rows) > 1:
+            columns += [column for _, key in keys_for(self.ctx) for column in key(self.ctx, rows)]
+            rows = leading(rows, [*columns, self.ctx.fleet.order.take(rows)], limit)
+        ranked: list[int] = rows.tolist()
         return ranked
 
     def relaxed(self, row: int) -> list[str]:
@@ -69,7 +66,8 @@ class FilterResult:
             ideal = ideal & rule.passes
         return ideal.nonzero()[0]
 
-    def _least_relaxed(self) -> Rows:
+    def least_relaxed(self) -> Rows:
+        """The rows that rank must choose among."""
         rows = self._ideal()
         if self.soft and not len(rows):
             rows = self.passing.nonzero()[0]

@@ -95,7 +95,7 @@ class Job:
         barred: str | None = None,
     ) -> SchedulingContext:
         rejected = self.units[place].rejected if self.units else ()
-        ctx = SchedulingContext(
+        ctx = SchedulingContext.of(
             state, now, self.requests[place], rejected=rejected if barred is None else (*rejected, (barred, now + 1))
         )
         ctx.unit = self.units[place].number if self.units else None

@@ -8,7 +8,7 @@ from allocator.engine.model.placement import Placement
 from allocator.engine.scheduler import holdings
 from allocator.engine.scheduler.context import SchedulingContext
 from allocator.engine.scheduler.filtering import FilterResult
-from allocator.engine.scheduler.shortlist import Shortlist, is_selected_by_id
+from allocator.engine.scheduler.shortlist import Shortlist
 from allocator.engine.state.transaction import Transaction
 
 # How `explain` looks on. It is called for each unit that is filtered, with a result that is good only during the call.
@@ -30,12 +30,11 @@ class Plan(Struct, gc=False):
 def schedule(txn: Transaction, ctx: SchedulingContext) -> Plan | FilterResult:
     """The plan for the best host; or if no host passes, the result that says why."""
     shortlist = ctx.state.cached(Shortlist)
-    is_replica = shortlist.follows(ctx) and not txn.observer
-    if is_replica and (listed := shortlist.take(ctx)):
-        return _plan(txn, ctx, *listed, None)
+    if shortlist.follows(ctx) and not txn.observer and (listed := shortlist.take(ctx)):
+        return _plan(txn, ctx, listed[0], listed[1], None)
     result = run_filters(txn, ctx)
-    may_lead_a_run = is_replica or (shortlist.ended_a_run and not txn.observer and not is_selected_by_id(ctx))
-    if may_lead_a_run and shortlist.draw_up(result) and (listed := shortlist.take(ctx)):
+    is_listing = not txn.observer and shortlist.expects_replicas(ctx) and shortlist.draw_up(result)
+    if is_listing and (listed := shortlist.take(ctx)):
         return _plan(txn, ctx, *listed, result)
     row = result.best()
     return result if row is None else plan_on(txn, result, row)

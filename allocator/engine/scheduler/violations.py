@@ -29,7 +29,7 @@ def broken_at(
 ) -> list[Rule]:
     """For a unit that holds nothing, and would hold these placements."""
     template = RequestTemplate(replace(request.template.spec, force=False), request.template.members)
-    ctx = SchedulingContext(state, now, Request(request.ids, template), rejected=rejected)
+    ctx = SchedulingContext.of(state, now, Request(request.ids, template), rejected=rejected)
     row = state.fleet.rows[placements[0].host]
     known: dict[str, bool] = {}
     for kind in holdings.asked_for(template):

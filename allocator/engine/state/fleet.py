@@ -59,6 +59,7 @@ class Fleet:
         self._label_codes: dict[str, _LabelCodes] = {}
         self._changed: list[int] = []
         self._forgotten = 0
+        self._slots: tuple[Any, ...] = ()  # views of three of the arrays, which are quicker for one item
 
     def free(self, name: str) -> Column:
         return self.room.column(name)
@@ -161,7 +162,7 @@ class Fleet:
             self.totals.add_to_each(name, rows, total)
             for tally in (self.capacities, self.room):
                 tally.add_to_each(name, rows, self._capacity(name, total, ratio))
-        self.has_slot = self.count < self.max_instances
+        np.less(self.count, self.max_instances, self.has_slot)
         self._label_codes.clear()
         self._forget_changes()
 
@@ -199,11 +200,13 @@ class Fleet:
     def use(self, row: int, resources: dict[str, int], instances: int, sign: int) -> None:
         for name, amount in resources.items():
             self.room.add(name, row, -sign * amount)
-        count = self.count[row] = self.count.item(row) + sign * instances
-        self.has_slot[row] = count < self.max_instances.item(row)
-        self._changed.append(row)
-        if len(self._changed) > 2 * _REMEMBERED_CHANGES:
-            del self._changed[:_REMEMBERED_CHANGES]
+        counts, limits, has_slot = self._slots
+        count = counts[row] = counts[row] + sign * instances
+        has_slot[row] = count < limits[row]
+        changed = self._changed
+        changed.append(row)
+        if len(changed) > 2 * _REMEMBERED_CHANGES:
+            del changed[:_REMEMBERED_CHANGES]
             self._forgotten += _REMEMBERED_CHANGES
 
     def use_each(self, rows: list[int], resources: dict[str, int]) -> None:
@@ -267,6 +270,7 @@ class Fleet:
         for name, array in list(vars(self).items()):
             if isinstance(array, np.ndarray):
                 setattr(self, name, grown(array, size))
+        self._slots = self.count.data, self.max_instances.data, self.has_slot.data
         for part in (self.tags, self.totals, self.capacities, self.room, self.metrics):
             part.grow(size)
         self._label_codes.clear()

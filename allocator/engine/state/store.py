@@ -298,7 +298,9 @@ class State:
 
     def _grow_indexes(self, size_before: int) -> None:
         if self.fleet.size > size_before:
-            for index in (self.affinity, self.endings, *self._holdings):
+            self.affinity.grow(self.fleet.size)
+            self.endings.grow(self.fleet.size)
+            for index in self._holdings:
                 index.grow(self.fleet.size)
 
     def _set_unit(self, number: int, after: Unit | None) -> Unit | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from allocator.engine.model.instance import Instance
@@ -57,54 +58,31 @@ class VerdictCounts:
         return True
 
 
-class Transaction:
-    __slots__ = (
-        "_set_aside",
-        "envelope",
-        "evicted",
-        "fault",
-        "final",
-        "log",
-        "now",
-        "observer",
-        "paused_at",
-        "recorded",
-        "relaxed",
-        "seq",
-        "shown",
-        "state",
-        "time",
-        "too_costly",
-        "undone",
-        "verdicts",
-        "waiter",
-    )
-
-    def __init__(self, state: State, envelope: Envelope, now: int, observer: Callable[[Any], None] | None) -> None:
-        self.state = state
-        self.envelope = envelope
-        self.seq = envelope["seq"]
-        self.now = now
-        self.observer = observer
-        self.log: list[Step[AnyRecord]] = []
-        self.final: list[Demand | PoolRemoved] = []  # these cannot be taken back, so they are applied at the end
-        self.time = now  # the event's own, which may lie before the pool's clock
-        self.evicted: dict[int, str] = {}  # each unit, and the host that it may not go back to in this event
-        self.relaxed: dict[int, list[str]] = {}  # by unit: the soft rules that its latest host fails
-        self.shown = 0  # how much of the log `news` has given
-        self.undone: list[Step[AnyRecord]] = []  # the reverse of steps that it gave, and that were then taken back
-        self.waiter: int | None = None  # the job that a `Waiting` reply is about
-        self.verdicts: VerdictCounts | None = None
-        self.fault: str | None = None
-        self.recorded: Recorded | None = None  # if the event is being decided again
-        self.paused_at: int | None = None  # the length of the log, when it began to leave work for later ticks
-        self.too_costly = False
-        self._set_aside = False
+class Transaction(Struct, eq=False):
+    state: State
+    envelope: Envelope
+    seq: int
+    now: int
+    time: int  # the event's own, which may lie before the pool's clock
+    observer: Callable[[Any], None] | None = None
+    log: list[Step[AnyRecord]] = []
+    final: list[Demand | PoolRemoved] = []  # these cannot be taken back, so they are applied at the end
+    evicted: dict[int, str] = {}  # each unit, and the host that it may not go back to in this event
+    relaxed: dict[int, list[str]] = {}  # by unit: the soft rules that its latest host fails
+    shown: int = 0  # how much of the log `news` has given
+    undone: list[Step[AnyRecord]] = []  # the reverse of steps that it gave, and that were then taken back
+    waiter: int | None = None  # the job that a `Waiting` reply is about
+    verdicts: VerdictCounts | None = None
+    fault: str | None = None
+    recorded: Recorded | None = None  # if the event is being decided again
+    paused_at: int | None = None  # the length of the log, when it began to leave work for later ticks
+    too_costly: bool = False
+    _set_aside: bool = False
 
     @classmethod
     def scratch(cls, state: State, now: int) -> "Transaction":
         """For a trial that will be rolled back."""
-        return cls(state, {"request": "", "pool": "", "seq": 0}, now, None)
+        return cls(state, {"request": "", "pool": "", "seq": 0}, 0, now, now)
 
     def put(self, record: AnyRecord, cause: Cause | None = None) -> None:
         work = self.state.work

@@ -35,7 +35,7 @@ class Tally(NamedTuple):
 
 def openings(state: State, now: int, request: Request) -> Openings:
     try:
-        result = FilterResult(admit(SchedulingContext(state, now, request), quota=False))
+        result = FilterResult(admit(SchedulingContext.of(state, now, request), quota=False))
     except Failure:
         return Openings(*[state.fleet.only(None)] * 3)
     amounts, others = state.fleet.present.copy(), state.fleet.present.copy()
@@ -52,7 +52,7 @@ def tally(state: State, now: int, request: Request) -> Tally | None:
     template, fleet = request.template, state.fleet
     if template.spec.force or template.spec.preempt or holdings.asked_for(template):
         return None
-    result = FilterResult(SchedulingContext(state, now, request))
+    result = FilterResult(SchedulingContext.of(state, now, request))
     if not all(is_about_amounts(rule) or _is_fixed(rule) or rule.name == "residents" for rule in result.hard):
         return None
     rows = (fleet.only(template.spec.host) if template.spec.host else fleet.present).nonzero()[0]

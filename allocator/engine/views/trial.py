@@ -19,7 +19,8 @@ class Trial:
         self._decided: list[Transaction] = []
 
     def decide(self, event: Parsed) -> Decided:
-        txn = Transaction(self.state, {"request": event.id, "pool": self.pool, "seq": self.seq + 1}, self.now, None)
+        seq = self.seq + 1
+        txn = Transaction(self.state, {"request": event.id, "pool": self.pool, "seq": seq}, seq, self.now, self.now)
         reply = self._decider.decide(txn, event)
         for record in txn.final:
             self.state.put(record)

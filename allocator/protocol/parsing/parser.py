@@ -56,15 +56,19 @@ class Parsed(msgspec.Struct, gc=False):
     time: int | None
     raw: bytes
     digest: str  # of its content, to tell a retry from another event with the same id
-    document: Document  # in native form
+    decoded: Document | None  # None for a replica, which is known by its bytes
     body: Body
     plugins: tuple[str, ...] = ()
     rancher: Document | None = None  # as it came, if that was in Rancher's form
     sender: Sender | None = None  # a server's stamp, which is no part of its content
+    dry_run: bool = False
 
     @property
-    def dry_run(self) -> bool:
-        return self.document.get("dry_run") is True
+    def document(self) -> Document:
+        """In native form."""
+        if self.decoded is None:
+            self.decoded = _without_nulls(_decode(self.raw))
+        return self.decoded
 
 
 class Invalid(msgspec.Struct, gc=False):
@@ -172,18 +176,21 @@ def _native(document: Document, raw: bytes, sender: Sender | None, is_as_sent: b
     time = parse_time(document["time"]) if "time" in document else None
     pool = document.get("pool", DEFAULT_POOL)
     digest = sha256(text).hexdigest()[:32]
-    event = Parsed(document["id"], pool, kind, time, raw, digest, document, body, used, None, sender)
+    is_dry_run = document.get("dry_run") is True
+    event = Parsed(document["id"], pool, kind, time, raw, digest, document, body, used, None, sender, is_dry_run)
     is_plain = is_replica and is_as_sent and time is None and "meta" not in document  # these differ each time
-    if is_plain and type(body) is Request and len(body.ids) == 1:
+    if is_plain and not is_dry_run and type(body) is Request and len(body.ids) == 1:
         _replicas.keep(raw, (event, body.template, key))
     return event
 
 
 def _replica(raw: bytes, like: tuple[Parsed, RequestTemplate, bytes], event_id: bytes, instance_id: bytes) -> Parsed:
-    (first, template, key), id, instance = like, event_id.decode(), instance_id.decode()
-    document = {**first.document, "id": id, "instances": [{**first.document["instances"][0], "id": instance}]}
-    digest = sha256(b'%s["%s"]' % (key, instance_id)).hexdigest()[:32]
-    return Parsed(id, first.pool, "reserve", None, raw, digest, document, Request((instance,), template), first.plugins)
+    first, template, key = like
+    digest, request = (
+        sha256(b'%s["%s"]' % (key, instance_id)).hexdigest()[:32],
+        Request((instance_id.decode(),), template),
+    )
+    return Parsed(event_id.decode(), first.pool, "reserve", None, raw, digest, None, request, first.plugins)
 
 
 def _request(kind: str, document: Document, content: Document) -> tuple[Request, tuple[str, ...], bytes, bool]:

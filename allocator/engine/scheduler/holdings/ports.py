@@ -205,7 +205,7 @@ def _bind_alone(ctx: SchedulingContext, row: int, member: int) -> tuple[Binding,
         ctx.ids[member : member + 1], RequestTemplate(ctx.spec, ctx.template.members[member : member + 1])
     )
     try:
-        return bind_on(SchedulingContext(ctx.state, ctx.now, request), row, Leave.HOLDERS)[0]
+        return bind_on(SchedulingContext.of(ctx.state, ctx.now, request), row, Leave.HOLDERS)[0]
     except NoPort as cause:
         raise Failure("conflict", f"On {ctx.fleet.hosts[row].id}, {cause}.") from None
 

@@ -11,7 +11,7 @@ from allocator.engine.state.store import State
 
 Demand = tuple[tuple[str, int], ...]
 
-NO_ROOM = -1
+NO_ROOM = 2**63 - 1
 
 _COUNT_BITS = 26
 _KEPT_DEMANDS = 64
@@ -47,12 +47,13 @@ def fullness(state: State, demand: Demand, rows: Rows) -> Column:
 
 def fullness_after(fleet: Fleet, demand: Demand, members: int, rows: Rows) -> Column:
     """For a second unit like the first, once that is booked."""
-    has_room, column = np.ones(len(rows), np.bool_), np.full(len(rows), NO_ROOM)
+    has_room = np.ones(len(rows), np.bool_)
     for name, amount in demand:
-        has_room &= fleet.free(name).take(rows) - amount >= amount
-    if has_room.any():
-        twice = tuple([(name, 2 * amount) for name, amount in demand])
-        column[has_room] = _of_rows(fleet, twice, rows[has_room]) + members
+        has_room &= fleet.free(name).take(rows) >= min(2 * amount, NO_ROOM)
+    twice = tuple([(name, 2 * amount) for name, amount in demand])
+    column = np.full(len(rows), NO_ROOM)
+    if len(rows := rows[has_room]):
+        column[has_room] = _of_rows(fleet, twice, rows) + members
     return column
 
 
@@ -81,7 +82,7 @@ def _redo(column: Column, fleet: Fleet, demand: Demand, rows: Rows) -> None:
 def _of_rows(fleet: Fleet, demand: Demand, rows: Rows) -> Column:
     load = None
     for name, amount in demand:
-        capacity, used = fleet.capacities.column(name)[rows], fleet.room.column(name)[rows]
+        capacity, used = fleet.capacities.column(name).take(rows), fleet.room.column(name).take(rows)
         np.subtract(capacity, used, used)
         used += amount
         load = used / capacity if load is None else load + used / capacity
@@ -90,5 +91,5 @@ def _of_rows(fleet: Fleet, demand: Demand, rows: Rows) -> Column:
     load *= 1e9
     fullness: Column = np.rint(load, load).astype(np.int64)
     fullness <<= _COUNT_BITS
-    fullness += fleet.count[rows]
+    fullness += fleet.count.take(rows)
     return fullness
