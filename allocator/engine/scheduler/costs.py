@@ -57,15 +57,15 @@ def of_expression(ctx: SchedulingContext, root: Node) -> int:
 
 def _of_constraint(ctx: SchedulingContext, constraint: Constraint, hosts: int) -> int:
     steps = 5 + hosts // 1000
+    if type(constraint) is kinds.Label:  # the usual kinds, spared the slower `match`
+        return steps + len(constraint.values or ())
+    if isinstance(constraint, kinds.Selector):
+        if constraint.topology:
+            steps += 5 + hosts // 200
+            ctx.state.work.read_column(constraint.topology, hosts)
+        steps += len(constraint.values or ()) * (2 + hosts // 1000) + len(ctx.state.migrating)
+        return steps + 10 + hosts // 200 + (0 if type(constraint) is kinds.AntiAffinity else _own_keys(ctx))
     match constraint:
-        case kinds.Label():
-            return steps + len(constraint.values or ())
-        case kinds.Selector():
-            if constraint.topology:
-                steps += 5 + hosts // 200
-                ctx.state.work.read_column(constraint.topology, hosts)
-            steps += len(constraint.values or ()) * (2 + hosts // 1000) + len(ctx.state.migrating)
-            return steps + 10 + hosts // 200 + (0 if type(constraint) is kinds.AntiAffinity else _own_keys(ctx))
         case kinds.Expression():
             return steps + of_expression(ctx, parse_expression(constraint.expression).root)
         case kinds.Hosts():
@@ -79,7 +79,7 @@ def _of_constraint(ctx: SchedulingContext, constraint: Constraint, hosts: int) -
 
 
 def _own_keys(ctx: SchedulingContext) -> int:
-    return sum([1 + len(member.labels) for member in ctx.template.members])
+    return len(ctx.template.members) + ctx.template.labels
 
 
 @lru_cache(maxsize=512)

@@ -20,13 +20,15 @@ class FilterResult:
         self.rules = rules_for(ctx, promised(ctx) if has_promises(ctx.state) and not ctx.spec.force else None)
         self.hard: list[Rule] = []
         self.soft: list[Rule] = []
-        passing = ctx.fleet.present.copy()
+        present = ctx.fleet.present
+        passing = present.copy()
         for rule in self.rules:
             if rule.weight:
                 self.soft.append(rule)
             else:
                 self.hard.append(rule)
-                passing &= rule.passes
+                if rule.passes is not present:
+                    passing &= rule.passes
         self.passing: Mask = passing
 
     def best(self) -> int | None:

@@ -33,10 +33,10 @@ def lowest(rows: Rows, *columns: NDArray[Any]) -> Rows:
     """The rows that come first. Each column has a value for each of them, and breaks the ties of the one before."""
     ties = None
     for column in columns:
-        values = column if ties is None else column[ties]
+        values = column if ties is None else column.take(ties)
         least = (values == values[values.argmin()]).nonzero()[0]
-        ties = least if ties is None else ties[least]
-    return rows if ties is None else rows[ties]
+        ties = least if ties is None else ties.take(least)
+    return rows if ties is None else rows.take(ties)
 
 
 def leading(rows: Rows, columns: Sequence[NDArray[Any]], limit: int) -> Rows:

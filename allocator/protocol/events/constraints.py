@@ -137,6 +137,7 @@ KINDS: dict[str, type[Constraint]] = {
     for model in (Label, RequireAny, Capable, Address, Hosts, Version, Affinity, AntiAffinity, Spread, Expression)
 }
 _TAGS = {kind: f"<{kind}>" for kind in KINDS}
+_STORED: dict[str, type[stored.Constraint]] = {kind: getattr(stored, model.__name__) for kind, model in KINDS.items()}
 
 
 def _tag(value: Any) -> str:
@@ -158,10 +159,8 @@ def _from_plugin(value: Any) -> stored.Plugin:
 
 
 def _stored(constraint: Constraint) -> stored.Constraint:
-    fields = vars(constraint).copy()
-    del fields["kind"]
-    kind: type[stored.Constraint] = getattr(stored, type(constraint).__name__)
-    return kind(**fields)
+    fields = constraint.__dict__.copy()
+    return _STORED[fields.pop("kind")](**fields)
 
 
 class PluginKind(Model, extra="allow"):

@@ -131,9 +131,10 @@ class UnitBody(PlacementFields):
         return sum([len(parse_ports(text).private) for instance in self.instances for text in instance.ports])
 
     def template(self, **of_gang: Any) -> RequestTemplate:
-        if sum([len(instance.ports) for instance in self.instances]) > limits.MAX_LIST_ITEMS:
+        if (ports := sum([len(instance.ports) for instance in self.instances])) > limits.MAX_LIST_ITEMS:
             raise ValueError(f"the unit asks for more than the limit of {limits.MAX_LIST_ITEMS} ports or ranges")
-        check_port_count(self.port_count())
+        if ports:
+            check_port_count(self.port_count())
         template = RequestTemplate(
             PlacementSpec(**self.given(), **of_gang), tuple([instance.spec() for instance in self.instances])
         )

@@ -24,6 +24,7 @@ class RequestTemplate:
         "has_ports",
         "holdings",
         "is_well_spelt",
+        "labels",
         "members",
         "needs",
         "port_wants",
@@ -37,17 +38,21 @@ class RequestTemplate:
         self.gives_move = True  # or else the policy's default applies; other fields say so by None
         self.devices: dict[str, int] = {}  # by class
         self.cells = 0  # how many members ask for any
+        self.labels = 0  # of all members
         self.has_ports = False
         self.volumes: list[str] = []
         self.gpus: tuple[GpuAsk, ...] = ()
         total: dict[str, int] = {}
         for member in members:
-            self.cells += member.cells > 0
-            self.has_ports |= bool(member.ports)
-            self.volumes += member.volumes
-            self.gpus += member.gpus
-            for ask in member.devices:
-                self.devices[ask.class_] = self.devices.get(ask.class_, 0) + ask.count
+            self.labels += len(member.labels)
+            if member.ports:
+                self.has_ports = True
+            if member.cells or member.volumes or member.gpus or member.devices:
+                self.cells += member.cells > 0
+                self.volumes += member.volumes
+                self.gpus += member.gpus
+                for ask in member.devices:
+                    self.devices[ask.class_] = self.devices.get(ask.class_, 0) + ask.count
             for name, amount in member.resources.items():
                 if amount:
                     total[name] = total.get(name, 0) + amount

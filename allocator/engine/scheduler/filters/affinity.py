@@ -120,10 +120,15 @@ def selects(selector: Selector, id: str, labels: dict[str, str]) -> bool:
 class _Selection:
     """The held instances that a constraint selects."""
 
+    __slots__ = ("_constraint", "_ctx", "_keys")
+
     def __init__(self, constraint: Selector, ctx: SchedulingContext) -> None:
         self._constraint, self._ctx = constraint, ctx
         self._keys = selected_keys(ctx.spec.owner, constraint)
-        self.domain = f"its {constraint.topology}" if constraint.topology else "the host"
+
+    @property
+    def domain(self) -> str:
+        return f"its {self._constraint.topology}" if self._constraint.topology else "the host"
 
     def hosts(self) -> Mask:
         if self._constraint.instance is None:

@@ -25,7 +25,8 @@ def eligibility(ctx: SchedulingContext, source: str | None = None) -> list[Rule]
     if ctx.pin is None:
         live = ctx.state.live(ctx.now)
         rules.append(Rule(live, lambda row: _not_live(ctx, row), (signals.HEARD,), "status", facts=("status",)))
-        rules.append(Rule(fleet.uncordoned, _cordoned, (), "cordoned", facts=("cordoned",)))
+        uncordoned = fleet.uncordoned if fleet.cordoned else fleet.present
+        rules.append(Rule(uncordoned, _cordoned, (), "cordoned", facts=("cordoned",)))
         for kind in ("taints", "soft taints"):
             if kind in fleet.tags:
                 rules.append(_taints(ctx, kind))

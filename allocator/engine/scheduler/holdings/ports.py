@@ -65,15 +65,18 @@ class _Wants:
         self.rivals += on_wildcards
         self.beside_wildcard = not self.loose.keys().isdisjoint(on_wildcards)
         self.fixed = sorted([public for _, public in by_number])
-        self.repeats = sum([len(by_number[number]) - 1 for number in self.loose])
+        self._shared: list[list[tuple[int, Binding]]] = []
+        self.repeats = self.pairs = 0
+        if len(by_number) < self.count:
+            self._shared = [uses for uses in by_number.values() if len(uses) > 1]
+            self.repeats = sum([len(by_number[number]) - 1 for number in self.loose])
+            self.pairs = sum([len(uses) ** 2 // 2 for uses in self._shared])
         # The usual request: its bindings on any host that passes and lists no addresses.
         self.on_wildcard = None
         if len(self.loose) == self.count:
             self.on_wildcard = [
                 tuple([replace(port, ip=ANY_ADDRESS) for port in spec.ports]) for spec in template.members
             ]
-        self._shared = [uses for uses in by_number.values() if len(uses) > 1]
-        self.pairs = sum([len(uses) ** 2 // 2 for uses in self._shared])
 
     def clash(self) -> tuple[tuple[int, Binding], tuple[int, Binding]] | None:
         pairs = (pair for uses in self._shared for pair in combinations(uses, 2))
@@ -103,12 +106,13 @@ def check(ctx: SchedulingContext) -> None:
 def rules(ctx: SchedulingContext) -> list[Rule]:
     """Counting settles nearly every host. Only those that it leaves in doubt are tried one by one."""
     table, wants, tags = ctx.state.ports, _wants(ctx.template), ctx.fleet.tags
-    columns = len(wants.addresses) + sum([min(len(each), _COUNTED_RANGE) for _, each in wants.ranges])
-    columns += len(wants.loose) * (wants.repeats > 0 or "ips" in tags)
+    is_one_address = not wants.repeats and "ips" not in tags  # so a port that names none is bound or is free
+    columns = len(wants.addresses) + (0 if is_one_address else len(wants.loose))
+    for _, each in wants.ranges:
+        columns += min(len(each), _COUNTED_RANGE)
     reserved_lists = table.reserved.keys()
     lists = sum(map(len, reserved_lists)) * (2 + len(wants.ranges)) if reserved_lists else 0
     ctx.state.work.spend(wants.count + columns * (3 + len(ctx.fleet.rows) // 400) + lists)
-    is_one_address = not wants.repeats and "ips" not in tags  # so a port that names none is bound or is free
     rivals = [*wants.rivals, *wants.loose] if is_one_address else wants.rivals
     passes = ~table.bound.any(rivals) if rivals else ctx.fleet.present.copy()
     for address in wants.addresses:
