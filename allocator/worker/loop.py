@@ -41,10 +41,10 @@ log = structlog.get_logger()
 _TICK_INTERVAL = 0.2
 _IDLE_INTERVAL = 1.0
 _STALL_LOG_EVERY = 30
-_SLICE = 0.01  # seconds of deciding at a time: each turn of the event loop costs the CPU its caches
+_SLICE = 0.02  # seconds of deciding at a time: each turn of the event loop costs the CPU its caches
 _TURNS = 6  # of the event loop after a slice, for the next small step of a transaction to be taken whole
 _PUT_OFF = 4  # times as much journal before a snapshot or a checkpoint, while there is a backlog
-_BACKLOG_BATCH = 0.25  # seconds of deciding: in a backlog, smaller batches would spend the core on transactions
+_BACKLOG_BATCH = 0.5  # seconds of deciding: in a backlog, smaller batches would spend the core on transactions
 
 
 class BatchLoop:

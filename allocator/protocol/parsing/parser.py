@@ -12,10 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 from allocator.protocol import limits
 from allocator.protocol.events.catalog import EVENTS
 from allocator.protocol.events.fields import POOL_PATTERN, Name, parse_time
-from allocator.protocol.events.models import DEFAULT_POOL, Event
+from allocator.protocol.events.models import DEFAULT_POOL, Event, Prioritize, Reserve
 from allocator.protocol.events.operations import Adopt, InstanceUpdate
 from allocator.protocol.events.policy import PolicyPut, PolicyUpdate
-from allocator.protocol.events.requests import UnitBody
 from allocator.protocol.events.sender import Sender
 from allocator.protocol.parsing import malformed, stamping
 from allocator.protocol.parsing.gangs import read_gang
@@ -165,7 +164,8 @@ def _native(document: Document, raw: bytes, sender: Sender | None, is_as_sent: b
         raise ValueError(f"type: {found}; it is one of {', '.join(EVENTS)}")
     content = document.copy()
     for field in _ENVELOPE:
-        content.pop(field, None)
+        if field in content:
+            del content[field]
     body: Body
     if kind == "reserve" or kind == "prioritize":
         body, used, key, is_replica = _request(kind, document, content)
@@ -198,16 +198,18 @@ def _request(kind: str, document: Document, content: Document) -> tuple[Request,
 
     Gives the request, its plug-ins, its content less its ids, and whether that was known.
     """
+    ids, nameless = [], []
     try:
-        ids = [instance["id"] for instance in document.get("instances", ())]
-        content["instances"] = [{**instance, "id": 0} for instance in document.get("instances", ())]
+        for instance in document.get("instances", ()):
+            ids.append(instance["id"])
+            nameless.append({**instance, "id": 0})
+        content["instances"] = nameless
     except (KeyError, TypeError):
         ids = []
     key = _sorted_json(content)
     known = found = _templates.get(key)
     if known is None or not ids or not _envelope_is_valid(document, ids):
-        event = EVENTS[kind].model_validate(document)
-        assert isinstance(event, UnitBody)
+        event = (Reserve if kind == "reserve" else Prioritize).model_validate(document)
         known = event.template(), plugins_used(event.constraints, event.rank)
         if len(key) <= _CACHED_BYTES:
             _templates.put(key, known)
@@ -235,6 +237,6 @@ def _other(event: Event) -> tuple[Body, tuple[str, ...]]:
         return adoption, plugins_used(event.constraints, event.rank)
     if type(event) is InstanceUpdate:
         return event, plugins_used(event.request.constraints, event.request.rank)
-    if isinstance(event, PolicyPut | PolicyUpdate):
+    if type(event) is PolicyPut or type(event) is PolicyUpdate:
         return event, plugins_used(event.policy.constraints, event.policy.rank)
     return event, ()

@@ -28,8 +28,8 @@ class Ports(NamedTuple):
 
     def bindings(self) -> list[Binding]:
         ip, public, private, protocol = self
-        if public and len(public) > len(private):
-            return [Binding(ip, public[0], private[0], protocol, public[-1])]
+        if public and len(private) == 1:
+            return [Binding(ip, public[0], private[0], protocol, public[-1] if len(public) > 1 else 0)]
         return [Binding(ip, *pair, protocol) for pair in zip(public or [0] * len(private), private, strict=True)]
 
 
