@@ -1,7 +1,7 @@
 """What one event changes must fit in one transaction, or it would hold up its partition for good."""
 
 from allocator.engine import deciding as engine
-from allocator.engine.queue import serving
+from allocator.engine.queue import turns
 
 HEAVY = {"resources": {"cpu": 1}, "annotations": {"script": "x" * 10_000}}
 
@@ -21,7 +21,7 @@ def test_an_event_that_would_change_too_much_fails_whole_and_works_once_some_is_
 
 
 def test_a_pass_that_would_change_too_much_goes_on_in_order_after_the_next_events(pool, monkeypatch):
-    monkeypatch.setattr(serving, "MAX_PASS_BYTES", 35_000)
+    monkeypatch.setattr(turns, "MAX_PASS_BYTES", 35_000)
     for number in range(10):
         pool.reserve(f"i{number}", HEAVY, wait=True)
 

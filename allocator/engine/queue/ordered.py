@@ -19,7 +19,7 @@ from allocator.engine.model.step import AnyRecord, Step
 from allocator.engine.model.unit import Backfill, Unit
 from allocator.engine.queue import backfill
 from allocator.engine.queue.hints import awaited_by_job, give_signals
-from allocator.engine.queue.turns import Refusal, take_turn
+from allocator.engine.queue.turns import Pass, Refusal, take_turn
 from allocator.engine.queue.waiters import Waiters, after
 from allocator.engine.scheduler import signals
 from allocator.engine.scheduler.context import Standing
@@ -29,9 +29,7 @@ from allocator.engine.state import evictable
 from allocator.engine.state.columns import Mask, lowest
 from allocator.engine.state.endings import NEVER
 from allocator.engine.state.store import State
-from allocator.engine.state.transaction import BrokenState, Transaction
-from allocator.protocol.limits import MAX_PASS_BYTES
-from allocator.protocol.plugins import MissingPlugin
+from allocator.engine.state.transaction import Transaction
 
 
 class OrderedQueue:
@@ -116,7 +114,7 @@ class OrderedQueue:
 class _Sweep:
     def __init__(self, txn: Transaction, waiters: Waiters, notice: Callable[[], None]) -> None:
         self._txn, self._state, self._waiters, self._notice = txn, txn.state, waiters, notice
-        self._allowance = MAX_PASS_BYTES
+        self._pass = Pass(txn)
         self.tried_any = False
 
     def run(self) -> bool:
@@ -135,12 +133,10 @@ class _Sweep:
             job, savepoint, evicted = job_of(state, waiters.number.item(slot)), txn.savepoint(), len(txn.evicted)
             if self._worth[slot]:
                 self.tried_any = True
-                if not self._attempt(partial(self._give_turn, slot, job)) and txn.paused_at is None:
+                if not self._pass.attempt(partial(self._give_turn, slot, job)) and txn.paused_at is None:
                     (waiters.failed_yielding if self._yields[slot] else waiters.failed)[slot] = True
             if txn.savepoint() > savepoint:
-                self._allowance -= txn.stored_bytes(savepoint, self._allowance)
-                if self._allowance <= 0:
-                    txn.pause()
+                self._pass.count_changes(savepoint)
                 self._notice()
                 has_evicted = len(txn.evicted) > evicted or state.is_queued(job.number)
                 moves_promise = state.policy.queue.backfill and (is_heartbeat or self._passes_promise(slot))
@@ -152,7 +148,7 @@ class _Sweep:
                 self._within = waiters.within()
                 self._screen()
             elif self._is_seeking and self._promisable[slot]:
-                self._attempt(partial(self._promise, slot, job))
+                self._pass.attempt(partial(self._promise, slot, job))
                 if not self._is_seeking:
                     self._notice()
                     self._heed_promise()
@@ -267,17 +263,6 @@ class _Sweep:
             return NEVER
         times = waiters.since[waiters.present] + backfill.patience(self._state)
         return int(times[times > self._txn.now].min(initial=NEVER))
-
-    def _attempt(self, action: Callable[[], None]) -> bool:
-        txn, savepoint = self._txn, self._txn.savepoint()
-        try:
-            return txn.attempt(action)
-        except (BrokenState, MissingPlugin):
-            raise
-        except Exception:  # A unit that a plug-in cannot judge must not fail every event that follows it.
-            txn.note_fault()
-            txn.rollback(savepoint)
-            return False
 
 
 def _reorders(step: Step[AnyRecord]) -> bool:

@@ -22,6 +22,7 @@ from allocator.engine.queue.backfill import keep_nothing
 from allocator.engine.queue.hints import give_signals, signals_awaited
 from allocator.engine.queue.order import LEAVING, by_tier, tier_of
 from allocator.engine.queue.ordered import OrderedQueue
+from allocator.engine.queue.turns import Pass
 from allocator.engine.queue.wakeups import Group, Groups, Turn
 from allocator.engine.scheduler import signals
 from allocator.engine.scheduler.admission import admit
@@ -30,9 +31,7 @@ from allocator.engine.scheduler.filtering import FilterResult
 from allocator.engine.scheduler.pipeline import Plan, schedule
 from allocator.engine.scheduler.quotas import amounts_of
 from allocator.engine.state.store import State
-from allocator.engine.state.transaction import BrokenState, Transaction
-from allocator.protocol.limits import MAX_PASS_BYTES
-from allocator.protocol.plugins import MissingPlugin
+from allocator.engine.state.transaction import Transaction
 
 _NO_PROMISE = Backfill()
 _TURN = 80  # steps of work, to find whose it is and to take in what came of it
@@ -67,16 +66,16 @@ class Queue:
         if not groups.may_be_due:
             return
         turn: Turn | None = None
-        allowance = MAX_PASS_BYTES
-        while allowance > 0 and (due := groups.next_after(turn)) and not txn.must_pause():
+        this_pass = Pass(txn)
+        while (due := groups.next_after(turn)) and not txn.must_pause():
             group, number = due
-            turn, savepoint = (group.tier, number), txn.savepoint()
-            self._give_turn(txn, group, self._state.units[number])
+            turn, savepoint, unit = (group.tier, number), txn.savepoint(), self._state.units[number]
+            action = partial(self._leave if group.tier == LEAVING else self._place, txn, group, unit)
+            if not this_pass.attempt(action) and txn.paused_at is None:
+                groups.park(self._alone(group, unit), [signals.ANYTHING, signals.LIVENESS])
             txn.state.work.spent += _TURN
-            allowance -= txn.stored_bytes(savepoint, allowance)
+            this_pass.count_changes(savepoint)
             self.notice(txn.news(), txn.now)
-        if allowance <= 0:
-            txn.pause()
         if txn.paused_at is not None:
             groups.defer_all_due()
         groups.end_pass(tried_any=turn is not None)
@@ -117,19 +116,6 @@ class Queue:
             known = self._groups.by_key.get(key)
             amounts = known.amounts if known else _amounts(state, unit)
             self._units[unit.number] = self._groups.join(key, unit.number, tier, amounts)
-
-    def _give_turn(self, txn: Transaction, group: Group, unit: Unit) -> None:
-        savepoint = txn.savepoint()
-        try:
-            is_tried = txn.attempt(partial(self._leave if group.tier == LEAVING else self._place, txn, group, unit))
-            if not is_tried and txn.paused_at is None:
-                self._groups.park(self._alone(group, unit), [signals.ANYTHING, signals.LIVENESS])
-        except (BrokenState, MissingPlugin):
-            raise
-        except Exception:  # A unit that a plug-in cannot judge must not fail every event that follows it.
-            txn.note_fault()
-            txn.rollback(savepoint)
-            self._groups.park(self._alone(group, unit), [signals.ANYTHING])
 
     def _place(self, txn: Transaction, group: Group, unit: Unit) -> None:
         try:

@@ -1,5 +1,6 @@
 """One waiter's turn: it is placed if it fits, and may evict if it does not."""
 
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,9 +16,36 @@ from allocator.engine.scheduler.filtering import FilterResult
 from allocator.engine.scheduler.gangs import GangSearch
 from allocator.engine.scheduler.jobs import Job
 from allocator.engine.scheduler.pipeline import Plan, schedule
-from allocator.engine.state.transaction import Transaction
+from allocator.engine.state.transaction import BrokenState, Transaction
+from allocator.protocol.limits import MAX_PASS_BYTES
+from allocator.protocol.plugins import MissingPlugin
 
 Refusal = FilterResult | Failure  # of a gang, its first unit's
+
+
+class Pass:
+    """What bounds the turns of one pass over the queue."""
+
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._allowance = txn, MAX_PASS_BYTES
+
+    def attempt(self, action: Callable[[], None]) -> bool:
+        """As `Transaction.attempt`. A unit that a plug-in cannot judge must not fail every event that follows it."""
+        txn, savepoint = self._txn, self._txn.savepoint()
+        try:
+            return txn.attempt(action)
+        except (BrokenState, MissingPlugin):
+            raise
+        except Exception:
+            txn.note_fault()
+            txn.rollback(savepoint)
+            return False
+
+    def count_changes(self, savepoint: int) -> None:
+        """The pass pauses once it has changed as much as one entry should hold."""
+        self._allowance -= self._txn.stored_bytes(savepoint, self._allowance)
+        if self._allowance <= 0:
+            self._txn.pause()
 
 
 def take_turn(txn: Transaction, job: Job, standing: Standing, may_evict: bool) -> Refusal | None:
