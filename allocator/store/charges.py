@@ -28,7 +28,7 @@ def amounts_held(state: State, instance: Instance) -> dict[str, int]:
     resources = Counter(instance.spec.resources)
     if instance.migration:
         resources |= Counter(instance.migration.target.resources)
-    return {**+resources, **state.hardware_held(instance), "instances": ONE}
+    return {**+resources, **state.owners.hardware_of(instance), "instances": ONE}
 
 
 class Charges:

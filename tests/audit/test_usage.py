@@ -65,7 +65,7 @@ def test_it_is_what_quotas_count_summed_over_time(seed, save):
     lines = lines_of([each for each in random_events(seed) if "rewind" not in each and each["type"] != "volume.put"])
     pool, expected = Pool("default"), defaultdict(Counter)
     for line in lines:
-        clock, held = pool.clock, {owner: dict(amounts) for owner, amounts in pool.state.held_by.items()}
+        clock, held = pool.clock, {owner: dict(amounts) for owner, amounts in pool.state.owners.held.items()}
         pool.fold(line)
         for owner, amounts in held.items():
             expected[owner].update({name: each * (pool.clock - clock) / 3.6e12 for name, each in amounts.items()})

@@ -31,10 +31,10 @@ class Eligibility:
         state.work.spend(3 * len(state.policy.shares) + 3 * len(state.under_notice) * bool(state.policy.shares))
         for owner, share in state.policy.shares.items():
             if share.guarantee and owner != ctx.spec.owner:
-                self._held[owner] = Counter(state.held_by.get(owner, {}))
+                self._held[owner] = Counter(state.owners.held.get(owner, {}))
         for instance in map(state.instances.__getitem__, state.under_notice if self._held else ()):
             if instance.owner in self._held:
-                self._held[instance.owner].subtract(state.amounts_held(instance))
+                self._held[instance.owner].subtract(state.owners.amounts_of(instance))
         self._within = {owner for owner, held in self._held.items() if is_within(state, owner, held)}
 
     def slots(self) -> Mask:
@@ -128,7 +128,7 @@ def amounts_of_job(state: State, job: int) -> Counter[str]:
     amounts: Counter[str] = Counter()
     for member in held_members(state, job):
         state.work.spend(4)
-        amounts.update(state.amounts_held(member))
+        amounts.update(state.owners.amounts_of(member))
     return amounts
 
 

@@ -124,7 +124,7 @@ def _misspelt_quotas(state: State, given: PolicyBody, kept: dict[str, dict[str, 
         "instances",
         *(name for quota in (*quotas.values(), *(kept | given.quotas).values()) for name in quota),
     }
-    for table in (state.fleet.room.keys(), state.fleet.totals.keys(), *state.held_by.values()):
+    for table in (state.fleet.room.keys(), state.fleet.totals.keys(), *state.owners.held.values()):
         names.update(table)
     for number in state.queued:
         names.update(name for member in state.members(state.units[number]) for name in member.spec.resources)
@@ -146,7 +146,7 @@ def _misspelt_owner(state: State, owner: str) -> list[EventWarning]:
     if known.quotas is not state.policy.quotas:
         known.quotas, known.spellings = state.policy.quotas, _by_casefold(state.policy.quotas)
     folded = owner.casefold()
-    others = {*known.spellings.get(folded, ()), *state.owners.get(folded, ())} - {owner}
+    others = {*known.spellings.get(folded, ()), *state.owners.spellings.get(folded, ())} - {owner}
     if others and state.viewer:
         others = set(filter(state.viewer.has_owner, others))
     if others:

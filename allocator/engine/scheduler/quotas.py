@@ -26,11 +26,11 @@ def hardware_asked(template: RequestTemplate) -> dict[str, int]:
 
 
 def asked_of_quota(state: State, template: RequestTemplate) -> list[tuple[str, int]]:
-    """The least that it would add to `held_by`, with the local volumes that its owner does not use yet."""
+    """The least that it would add to its owner's totals, with the local volumes that they do not use yet."""
     owner, amounts = template.spec.owner, amounts_of(template)
     if (template.gpus or template.devices) and (hardware := hardware_asked(template)):
         amounts = list((Counter(dict(amounts)) + Counter(hardware)).items())
-    volumes = [state.volumes[id] for id in template.volumes if (owner, id) not in state.owners_volumes]
+    volumes = [state.volumes[id] for id in template.volumes if (owner, id) not in state.owners.volumes]
     if size := sum([volume.size for volume in volumes if volume.local]):
         return list((dict(amounts) | {"storage": dict(amounts).get("storage", 0) + size}).items())
     return amounts
@@ -41,13 +41,13 @@ def has_quota(state: State, owner: str) -> bool:
 
 
 def headroom(state: State, owner: str) -> dict[str, int]:
-    held = state.held_by.get(owner, {})
+    held = state.owners.held.get(owner, {})
     return {name: limit - held.get(name, 0) for name, limit in state.policy.quota_of(owner).items()}
 
 
 def firm_headroom(state: State, owner: str) -> dict[str, int]:
     """What is left of a guarantee for work that is not preemptible, which may not borrow."""
-    held, preemptible = state.held_by.get(owner, {}), state.preemptible_by.get(owner, {})
+    held, preemptible = state.owners.held.get(owner, {}), state.owners.preemptible.get(owner, {})
     guarantee = state.policy.share_of(owner).guarantee
     return {name: amount - held.get(name, 0) + preemptible.get(name, 0) for name, amount in guarantee.items()}
 
@@ -75,7 +75,10 @@ def gpu_headroom(state: State, template: RequestTemplate) -> tuple[tuple[str, in
 
 
 def past_gpu_quota(state: State, owner: str, names: Iterable[str], who: str) -> Failure:
-    held, quota = state.held_by.get(owner, {}), state.policy.share_of(owner).guarantee | state.policy.quota_of(owner)
+    held, quota = (
+        state.owners.held.get(owner, {}),
+        state.policy.share_of(owner).guarantee | state.policy.quota_of(owner),
+    )
     amounts = [f"{decimal(held.get(name, 0))} of a quota of {decimal(quota[name])} {name}" for name in names]
     return Failure("quota", f'Owner "{owner}" holds {listed(amounts)}, and only GPUs that would pass that fit {who}.')
 

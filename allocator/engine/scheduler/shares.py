@@ -34,7 +34,7 @@ def covers(state: State, job: Job) -> bool:
 
 def unused_guarantee(state: State, owner: str) -> dict[str, int]:
     """Below 0 where it is borrowing."""
-    held = state.held_by.get(owner, {})
+    held = state.owners.held.get(owner, {})
     return {name: amount - held.get(name, 0) for name, amount in state.policy.share_of(owner).guarantee.items()}
 
 
@@ -64,5 +64,5 @@ def dominant_share(state: State, now: int, owner: str) -> float:
     kept, live = state.cached(_Totals), state.live(now)
     if kept.good_for != (good_for := (state.layout, live.tobytes())):
         kept.good_for, kept.totals = good_for, _totals(state, live)
-    held = state.held_by.get(owner, {})
+    held = state.owners.held.get(owner, {})
     return max([amount / kept.totals[name] for name, amount in held.items() if name in kept.totals], default=0.0)

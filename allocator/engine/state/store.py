@@ -26,16 +26,15 @@ from allocator.engine.state.endings import NEVER, Endings
 from allocator.engine.state.evictable import EvictableTable
 from allocator.engine.state.fleet import Fleet
 from allocator.engine.state.holdings import HoldingIndex
+from allocator.engine.state.owners import OwnerTotals, is_first_or_last
 from allocator.engine.state.ports import PortTable
 from allocator.engine.state.timers import Timers
 from allocator.engine.state.volumes import VolumeUsers
 from allocator.engine.state.work import Work
 from allocator.protocol.events.fields import microseconds
 from allocator.protocol.events.sender import Sender
-from allocator.protocol.specs.instance import InstanceSpec
 from allocator.protocol.specs.placement import PlacementSpec
 from allocator.protocol.specs.request import Request, RequestTemplate
-from allocator.protocol.values.quantities import ONE
 
 T = TypeVar("T")
 
@@ -66,10 +65,7 @@ class State:
         self.queued_gangs: Counter[int] = Counter()  # by named gang: its units that are queued
         self.queue_length = 0  # a named gang counts once
         self.volumes_on: defaultdict[str, set[str]] = defaultdict(set)  # by host
-        self.held_by: dict[str, dict[str, int]] = {}  # by owner, as quotas count them
-        self.preemptible_by: dict[str, dict[str, int]] = {}  # the part of that which may be evicted
-        self.owners: dict[str, Counter[str]] = {}  # by their names in lower case: how many units each spelling has
-        self.owners_volumes: Counter[tuple[str, str]] = Counter()  # how many of an owner's held instances use each
+        self.owners = OwnerTotals(self.fleet, self.volumes)
         self.ports = PortTable()
         self.users = VolumeUsers()
         self.affinity = AffinityIndex()
@@ -183,9 +179,9 @@ class State:
             self.instances[replica.id] = self.residents[host][replica.id] = replica
         rows = [self.fleet.rows[host] for host in hosts]
         self.fleet.use_each(rows, first.spec.resources)
-        self._count_for_owner(first, len(replicas))
+        self.owners.count(first, len(replicas))
         if first.owner:
-            self._count_spelling(first.owner, len(replicas))
+            self.owners.count_spelling(first.owner, len(replicas))
         for key in label_keys(first.owner, first.spec.labels):
             self.affinity.labels.add_to_each(key, rows, 1)
         self.version += 1
@@ -245,26 +241,6 @@ class State:
         for instance in self.arriving.get(host, {}).values():
             yield instance, instance.placements[-1]
 
-    def hardware_counted(self, spec: InstanceSpec, placement: Placement) -> dict[str, int]:
-        """What a placement counts as `gpus`, `gpus.MODEL` and `devices.CLASS`, by its host's models now."""
-        counted: dict[str, int] = {}
-        names = self.fleet.gpus.quota_names[self.fleet.rows[placement.host]]
-        for gpu in placement.gpus:
-            counted["gpus"] = counted.get("gpus", 0) + gpu.share
-            if name := names.get(gpu.id):
-                counted[name] = counted.get(name, 0) + gpu.share
-        for ask in spec.devices:
-            name = f"devices.{ask.class_}"
-            counted[name] = counted.get(name, 0) + ask.count * ONE
-        return counted
-
-    def hardware_held(self, instance: Instance) -> dict[str, int]:
-        """As `hardware_counted`. While it migrates, it counts for the larger of its two sides."""
-        counted = self.hardware_counted(instance.spec, instance.placement) if instance.placement else {}
-        if instance.migration:
-            return Counter(counted) | Counter(self.hardware_counted(instance.spec, instance.migration.target))
-        return counted
-
     def is_running(self, unit: Unit) -> bool:
         return any(self.instances[id].state == "running" for id in unit.members)
 
@@ -289,11 +265,11 @@ class State:
         # What they hold may now be of another model.
         recounted = [each for each, _ in self.placements_on(host.id)] if before and before.gpus != host.gpus else []
         for instance in recounted:
-            self._count_for_owner(instance, -1, self.units[instance.unit].spec.preemptible)
+            self.owners.count(instance, -1, self.units[instance.unit].spec.preemptible)
         for index in self._holdings:
             index.describe(self.fleet.rows[host.id], host)
         for instance in recounted:
-            self._count_for_owner(instance, 1, self.units[instance.unit].spec.preemptible)
+            self.owners.count(instance, 1, self.units[instance.unit].spec.preemptible)
         return before
 
     def _grow_indexes(self, size_before: int) -> None:
@@ -312,7 +288,7 @@ class State:
         if self.jobs and (unit := before or after):
             self.jobs.pop(unit.job, None)
         if not (before and after) and (unit := before or after) and unit.spec.owner:
-            self._count_spelling(unit.spec.owner, 1 if after else -1)
+            self.owners.count_spelling(unit.spec.owner, 1 if after else -1)
         if before and after and before.spec is not after.spec:
             for member in map(self.instances.get, before.members):
                 if member and member.unit == number:
@@ -351,9 +327,9 @@ class State:
         placement = instance.placement
         if placement is None:
             if instance.state == "waiting" or (instance.state == "lost" and spec.move != "never"):
-                if _is_first_or_last(self.queued, instance.unit, sign):
+                if is_first_or_last(self.queued, instance.unit, sign):
                     unit = self.units[instance.unit]
-                    if unit.gang_name is None or _is_first_or_last(self.queued_gangs, unit.job, sign):
+                    if unit.gang_name is None or is_first_or_last(self.queued_gangs, unit.job, sign):
                         self.queue_length += sign
                 if instance.state == "lost":
                     self._count_disrupted(instance, sign)
@@ -363,7 +339,7 @@ class State:
         else:
             del self.residents[placement.host][instance.id]
         row = self._count_placement(instance, placement, spec, sign)
-        self._count_for_owner(instance, sign, spec.preemptible)
+        self.owners.count(instance, sign, spec.preemptible)
         if instance.expires is not None:
             self.timers.set("hold", instance.id, instance.expires if sign > 0 else None)
         if instance.migration or instance.notice or instance.down:
@@ -412,7 +388,7 @@ class State:
                 if not self.arriving[target.host]:
                     del self.arriving[target.host]
             for volume in [self.volumes[each] for each in instance.spec.volumes if self.volumes[each].local]:
-                if _is_first_or_last(self._copies, volume.id, sign):
+                if is_first_or_last(self._copies, volume.id, sign):
                     self.fleet.use(row, {"storage": volume.size}, 0, sign)
 
     def _count_disrupted(self, instance: Instance, sign: int) -> None:
@@ -421,37 +397,6 @@ class State:
             (group.add if sign > 0 else group.remove)(instance.id)
             if not group:
                 del self.disrupted["label", instance.owner, key, value]
-
-    def amounts_held(self, instance: Instance) -> dict[str, int]:
-        """As quotas count it, but for its volumes."""
-        resources = instance.spec.resources
-        if instance.migration:  # it may be resized on the way, and counts for the larger
-            resources = Counter(resources) | Counter(instance.migration.target.resources)
-        amounts = {**resources, "instances": ONE}
-        return {**amounts, **self.hardware_held(instance)} if instance.spec.gpus or instance.spec.devices else amounts
-
-    def _count_for_owner(self, instance: Instance, sign: int, preemptible: bool = False) -> None:
-        spec, owner = instance.spec, instance.owner
-        if not (preemptible or instance.migration or spec.gpus or spec.devices or spec.volumes):
-            _add_amounts(self.held_by, owner, spec.resources, sign, instances=ONE)
-            return
-        amounts = self.amounts_held(instance)
-        if preemptible:
-            _add_amounts(self.preemptible_by, owner, amounts, sign)
-        for id in instance.spec.volumes:
-            if _is_first_or_last(self.owners_volumes, (owner, id), sign) and self.volumes[id].local:
-                amounts["storage"] = amounts.get("storage", 0) + self.volumes[id].size
-        _add_amounts(self.held_by, owner, amounts, sign)
-
-    def _count_spelling(self, owner: str, units: int) -> None:
-        spellings = self.owners.get(folded := owner.casefold())
-        if spellings is None:
-            spellings = self.owners[folded] = Counter()
-        spellings[owner] += units
-        if not spellings[owner]:
-            del spellings[owner]
-            if not spellings:
-                del self.owners[folded]
 
     def _rewind(self, by: int) -> None:
         self.fleet.heard[self.fleet.present] -= by
@@ -475,24 +420,3 @@ class State:
         if after:
             self.volumes[id] = after
         return before
-
-
-def _add_amounts(
-    by_owner: dict[str, dict[str, int]], owner: str, amounts: dict[str, int], times: int, instances: int = 0
-) -> None:
-    held = by_owner.get(owner)
-    if held is None:
-        held = by_owner[owner] = {"instances": 0, "gpus": 0}
-    for name, amount in amounts.items():
-        held[name] = held.get(name, 0) + times * amount
-    held["instances"] += times * instances
-    if not held["instances"]:
-        del by_owner[owner]
-
-
-def _is_first_or_last(users: Counter[T], key: T, sign: int) -> bool:
-    """Count one more user, or one fewer."""
-    count = users[key] = users[key] + sign
-    if not count:
-        del users[key]
-    return count == (sign > 0)

@@ -73,7 +73,7 @@ def _waiting_since(state: State) -> int | None:
 
 
 def _quotas(state: State) -> Iterator[tuple[float, str, str, int, int]]:
-    for owner in state.held_by.keys() | state.policy.quotas.keys():
+    for owner in state.owners.held.keys() | state.policy.quotas.keys():
         for name, limit in state.policy.quota_of(owner).items():
-            held = state.held_by.get(owner, {}).get(name, 0)
+            held = state.owners.held.get(owner, {}).get(name, 0)
             yield -held / max(limit, 1), owner, name, held, limit

@@ -21,13 +21,13 @@ class OwnerView(Struct):
 
 def owner_names(state: State) -> set[str]:
     """Those that have a unit, or that the policy names."""
-    return {name for spellings in state.owners.values() for name in spellings}.union(
+    return {name for spellings in state.owners.spellings.values() for name in spellings}.union(
         state.policy.quotas, state.policy.shares
     )
 
 
 def owner_view(state: State, now: int, owner: str) -> OwnerView:
-    held = {name: amount for name, amount in sorted(state.held_by.get(owner, {}).items()) if amount}
+    held = {name: amount for name, amount in sorted(state.owners.held.get(owner, {}).items()) if amount}
     share = state.policy.share_of(owner)
     return OwnerView(
         owner,

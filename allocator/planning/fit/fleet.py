@@ -46,11 +46,11 @@ def quota_lifted(request: Event) -> Event:
 def with_quota(sandbox: Sandbox, change: Change) -> Change | None:
     """The change, after the least raise of quotas that it needs. Waiters that a raise lets in come first."""
     state, owners = sandbox.state, _owners(change.request)
-    before = {owner: dict(state.held_by.get(owner, {})) for owner in owners}
+    before = {owner: dict(state.owners.held.get(owner, {})) for owner in owners}
     with sandbox.undone():
         if not ends_reserved(sandbox, [quota_lifted(change.request), *change.events], change.request):
             return None
-        after = {owner: dict(state.held_by.get(owner, {})) for owner in owners}
+        after = {owner: dict(state.owners.held.get(owner, {})) for owner in owners}
     quotas, raises = {}, []
     for owner in owners:
         quota, held = state.policy.quota_of(owner), after[owner]
