@@ -92,6 +92,7 @@ class Settler:
             await asyncio.sleep(_WATCH_INTERVAL)
             published = self.published
             with contextlib.suppress(KafkaError):  # other calls report an outage
+                await self._reader.extent(self._assignment.topics.results, self._assignment.partition)  # or raises
                 if await self._shortened_topic(published):
                     await asyncio.sleep(_WATCH_INTERVAL)  # a commit marker may be on its way
                     if lost := await self._shortened_topic(published):

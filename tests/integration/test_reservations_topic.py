@@ -234,12 +234,13 @@ async def test_a_waiting_unit_is_not_taken_for_released(service):
     assert not ending.value.released
 
 
+@pytest.mark.parametrize("traffic", [[reserve("a")], []], ids=["busy", "idle"])
 @pytest.mark.parametrize(("topic", "remedy"), [("journal", "backup"), ("results", "restart a worker")])
-async def test_no_other_topic_comes_back_in_silence(service, topic, remedy):
+async def test_no_other_topic_comes_back_in_silence(service, topic, remedy, traffic):
     async with service.worker() as worker:
         await service.ask(host("h"))
         await service.stop_reading()
         await delete(service, getattr(service.topics, topic))
-        await service.send(reserve("a"))
+        await service.send(*traffic)
         assert remedy in await cause_of_stop(worker)
         assert getattr(service.topics, topic) not in topics_of(service)
