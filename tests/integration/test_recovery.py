@@ -74,6 +74,25 @@ async def test_a_redis_that_is_killed_rolled_back_or_flushed_is_rebuilt_with_no_
             assert await service.violations() == []
 
 
+async def test_a_redis_put_back_to_an_entry_that_was_since_decided_otherwise_is_rebuilt(service, store, monkeypatch):
+    async with service.worker():
+        await service.ask(host("h"))
+        monkeypatch.setattr(Publisher, "publish", lambda *_: asyncio.Event().wait())
+        monkeypatch.setattr("allocator.engine.pool.__version__", "0.1")
+        tickets = await service.send(reserve("first", PORT))
+        await until(lambda: store.hget(service.key("state"), "head").startswith(b"2:"))
+        unpublished = {key: store.dump(key) for key in map(service.key, ("state", "locks", "tail"))}
+    monkeypatch.undo()
+    flush(service, store)
+    async with service.worker():
+        assert kinds(await service.replies(tickets)) == ["Reserved"]
+
+    flush(service, store)
+    for key, value in unpublished.items():
+        store.restore(key, 0, value)
+    await assert_the_port_is_still_booked(service)
+
+
 async def test_a_journal_topic_that_the_broker_compresses_rebuilds_redis(service, store):
     zstd = ConfigEntry("compression.type", "zstd", incremental_operation=AlterConfigOpType.SET)
     topic = ConfigResource("topic", service.topics.journal, incremental_configs=[zstd])

@@ -40,12 +40,6 @@ def test_a_rare_seed(client, seed):
     assert simulate(seed, client).violations == []
 
 
-def test_redis_put_back_to_an_entry_that_was_since_decided_otherwise_is_rebuilt(client):
-    run = simulate(2519, client)
-    assert run.violations == []
-    assert run.counts["Redis held entries that were never published, and was rebuilt"]
-
-
 def test_a_seed_gives_the_same_run_again(client):
     for seed in range(3):
         first, second = simulate(seed, client), simulate(seed, client)
