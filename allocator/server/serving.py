@@ -86,7 +86,6 @@ def _keep_tracebacks() -> None:
 
 def _tune() -> None:
     gc.freeze()
-    gc.set_threshold(50_000, 10, 100)
     sys.setswitchinterval(_SWITCH_SECONDS)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each watcher takes one
     with suppress(ValueError, OSError):

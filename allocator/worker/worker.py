@@ -78,7 +78,7 @@ class Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             await self._prepare_services()
             await self._check_partition_count()
             Reserve.model_rebuild()  # or the first request would wait while its validator is built
-            _calm_the_garbage_collector()
+            gc.freeze()  # what is loaded by now lasts, and need not be walked again
             sys.setswitchinterval(_SWITCH_SECONDS)
             await self._stay_in_group()
         finally:
@@ -248,9 +248,3 @@ def explain(error: BaseException, settings: Settings) -> str | None:
     if isinstance(error, redis.ERRORS):
         return str(redis.explain(error, settings))
     return None
-
-
-def _calm_the_garbage_collector() -> None:
-    """The state is millions of long-lived objects, and by default they would be walked again and again."""
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 100)
