@@ -18,7 +18,7 @@ from allocator.services.errors import ServiceError
 # `--help` does not wait for NumPy and `run` does not wait for the Kafka client.
 COMMANDS = {
     "run": "Decide a file of events in memory, with no services.",
-    "send": "Send a file of events to the workers and print the replies.",
+    "send": "Send a file of events to the service and print the replies.",
     "serve": "Serve HTTP: the whole service from a folder, or a door to the workers.",
     "worker": "Serve requests from Kafka, with the ledger in Redis.",
     "token": "Make a token for a server, with its role and scope.",
@@ -40,7 +40,7 @@ COMMANDS = {
     "history": "Show who held an instance, host, port, volume or GPU.",
     "usage": "Add up the hours that each owner held, for a bill.",
     "replay": "Check a journal and decide its events again.",
-    "export": "Save a pool's journal from Kafka as JSON Lines.",
+    "export": "Save a pool's journal as JSON Lines.",
     "restore": "Start empty pools from an export, as on a new Kafka.",
     "completion": "Print a script that makes Tab work in your shell.",
 }

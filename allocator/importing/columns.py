@@ -96,7 +96,9 @@ class Titles:
             return column
         if kind == "host" and column.field in FIELDS["instance"]:
             raise ValueError("this is for instances, and a list of those needs both a name and a host column")
-        near = "".join(f"did you mean {each}? " for each in get_close_matches(column.field, FIELDS[kind], 1))
+        meanings = [_MEANINGS.get(word, word) for word in plain(title).split("_")]
+        likely = get_close_matches(column.field, FIELDS[kind], 1) or [each for each in meanings if each in FIELDS[kind]]
+        near = "".join(f"did you mean {each}? Then --column '{title}={each}' says so; " for each in likely[:1])
         fix = f"--column '{title}=label:{column.field}' keeps it as a label, and --column '{title}=ignore' drops it"
         raise ValueError(f"this means nothing for {kind}s; {near}{fix}")
 

@@ -84,7 +84,7 @@ def test_what_is_left_out_is_said(run):
         (CLEAN + 'db,"ash,1,1GB,on\n', "row 3", "quote left open"),
         (CLEAN.replace("memory", "Memroy"), "row 1, column Memroy", "did you mean memory?"),
         (CLEAN.replace("memory", "Speicher"), "row 1, column Speicher", "--column"),
-        (CLEAN.replace("state", "Power status"), "row 1, column Power status", "--column"),
+        (CLEAN.replace("state", "Power status"), "row 1, column Power status", "'Power status=state'"),
         ("name,host,gpus\nweb,ash,1\n", "row 2, column gpus", "a count or a device"),
         (CLEAN.replace("web", "wéb").encode("latin-1"), "line 2", "CSV UTF-8"),
     ],

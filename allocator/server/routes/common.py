@@ -48,7 +48,11 @@ async def pool_for(request: Request, action: str, name: str, min_seq: int, remov
     caller_of(request).check(action, name)
     live = await backend_of(request).pool(name, min_seq)
     if not (live.pool.seq if removed else live.exists):
-        raise Problem(404, f"There is no pool {name}.", seq_header(live.pool.seq))
+        raise Problem(
+            404,
+            f"There is no pool {name}. A pool begins with its first event, such as a host.put.",
+            seq_header(live.pool.seq),
+        )
     return live
 
 
