@@ -195,11 +195,11 @@ def _describe(report: Report) -> Iterator[str]:
     )
     yield heading(summary + f"; {report.known:,} known already" * bool(report.known))
     violations = [(each.id, each.host, ", ".join(each.rules), each.place) for each in report.violations]
-    notes, warnings = ([(e.id, e.message, e.place) for e in each] for each in (report.notes, report.warnings))
+    notes, warnings = ([(e.id, e.place, e.message) for e in each] for each in (report.notes, report.warnings))
     sections: list[tuple[str, tuple[str, ...], list[tuple[str, ...]]]] = [
         ("Breaking a rule where they are", ("instance", "host", "breaks", "at"), [*violations]),
-        ("Left as the pool has them", ("name", "in the pool it", "at"), [*notes]),
-        ("Warnings", ("name", "warning", "at"), [*warnings]),
+        ("Left as the pool has them", ("name", "at", "in the pool it"), [*notes]),
+        ("Warnings", ("name", "at", "warning"), [*warnings]),
         ("Refused, since the pool changed meanwhile", ("at", "why"), [(e.place, e.message) for e in report.refused]),
     ]
     for title, columns, rows in sections:
