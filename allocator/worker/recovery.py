@@ -218,14 +218,17 @@ class _Recovery:
     ) -> None:
         """Redis went back to a batch that was never published, and whose events have been decided again since."""
         state, number = self._state, self._state.head.entries + 1
-        with contextlib.suppress(JournalError):
+        damage = self._ledger.damaged(f"its entry {number} is not the one that was published")
+        try:
             _, _, self._mark = state.fold_published(*first, self._mark)
-            async for entry, record in rest:
-                _, _, self._mark = state.fold_published(entry, record, self._mark)
-                if self._pace.is_due():
-                    await self._pace.give_way()
-        if not (receipt and receipt.head == state.head and state.head.entries >= number):
-            raise self._ledger.damaged(f"its entry {number} is not the one that was published")
+        except JournalError as error:  # so they part sooner, and what Redis gave until here is in doubt too
+            raise damage from error
+        async for entry, record in rest:
+            _, _, self._mark = state.fold_published(entry, record, self._mark)
+            if self._pace.is_due():
+                await self._pace.give_way()
+        if not (receipt and receipt.head == state.head):
+            raise damage
         await self._replace_redis(await locks_of(state))
         log.warning("Redis held entries that were never published, and was rebuilt", first=number)
 
