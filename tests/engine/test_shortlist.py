@@ -1,7 +1,9 @@
 """Replicas served from a shortlist get the very entries that judging each of them afresh gives."""
 
+import gc
 import json
 import random
+import weakref
 
 import pytest
 
@@ -65,3 +67,62 @@ def test_a_shortlist_changes_no_answer(length, monkeypatch):
             assert usual.decide(event, time).entry == afresh.entry, f"seed {seed}, event {number}"
     assert sum(map(bool, taken)) > 300
     assert any(relaxed for _, relaxed in filter(None, taken))
+
+
+ONE = {"resources": {"cpu": 2}}
+HALF = {"resources": {"cpu": 1}}
+APART = {"kind": "anti_affinity", "key": "app", "values": ["odd"]}
+# What each case says of the policy, the resident of h06, the run's units, every request, and the odd one's request.
+ODD_ONES = {
+    "larger": {"odd": {"instances": [{"id": "odd", "resources": {"cpu": 9}}]}},
+    "more members": {"odd": {"instances": [{"id": "odd", **HALF}, {"id": "odder", **HALF}]}},
+    "another rank": {"odd": {"rank": ["pack"]}},
+    "wants a GPU": {"odd": {"instances": [{"id": "odd", **ONE, "gpus": [{}]}]}},
+    "wants no port": {
+        "resident": {"instances": [{"id": "holds", "ports": ["80:80"]}]},
+        "run": {"ports": ["80:80"], "labels": {}},
+    },
+    "its rule reads labels": {"terms": {"constraints": CONSTRAINTS[-1:]}},
+    "the policy reads labels": {"policy": {"constraints": CONSTRAINTS[-1:]}},
+    "a resident bars it": {"resident": {"constraints": [APART]}},
+}
+
+
+def run_of_one_size(policy=(), resident=(), run=(), terms=(), odd=()):
+    """Six units go to h00 to h05. Only on h06 does the odd one differ from them."""
+    yield {"type": "policy.put", "policy": dict(policy)}
+    for id in (f"h{number:02}" for number in range(14)):
+        is_next = id == "h06"
+        differs = {"max_instances": 2, "labels": {"takes": "app=usual"}} if is_next else {"gpus": [{"id": "g"}]}
+        yield {"type": "host.put", "host": {"id": id, "resources": {"cpu": 8}, **differs}}
+        instance = {"id": f"on-{id}", "labels": {"app": "usual"}}
+        yield {"type": "reserve", "instances": [instance], "host": id, **dict(resident if is_next else ())}
+    for number in range(6):
+        labels = {"app": "usual", "build": str(number)}
+        yield {
+            "type": "reserve",
+            "instances": [{"id": f"i{number}", **ONE, "labels": labels, **dict(run)}],
+            **dict(terms),
+        }
+    yield {"type": "reserve", "instances": [{"id": "odd", **ONE, "labels": {"app": "odd"}}], **dict(terms), **dict(odd)}
+
+
+@pytest.mark.parametrize("case", ODD_ONES)
+def test_the_odd_one_out_is_not_served_from_a_runs_list(case):
+    usual, watched = Pool("default"), Pool("default")
+    for number, fields in enumerate(run_of_one_size(**ODD_ONES[case])):
+        event = parse(json.dumps({"id": f"e{number}", **fields}).encode())
+        assert usual.decide(event, 1).entry == watched.decide(event, 1, observer=lambda choice: None).entry
+
+
+def test_a_pool_that_is_dropped_after_a_run_is_freed_without_the_collector():
+    pool = Pool("default")
+    for number, fields in enumerate(run_of_one_size()):
+        pool.decide(parse(json.dumps({"id": f"e{number}", **fields}).encode()), 1)
+    state = weakref.ref(pool.state)
+    gc.disable()
+    try:
+        del pool
+        assert state() is None
+    finally:
+        gc.enable()

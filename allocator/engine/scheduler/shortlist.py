@@ -8,6 +8,7 @@ Units of one size count as replicas too, whatever their labels, as long as no ru
 """
 
 import numpy as np
+from msgspec import Struct
 
 from allocator.engine.scheduler import holdings
 from allocator.engine.scheduler.context import SchedulingContext
@@ -16,15 +17,25 @@ from allocator.engine.scheduler.scorers.keys import rank_of
 from allocator.engine.scheduler.scorers.load import fullness, fullness_after
 from allocator.engine.state.affinity import id_key
 from allocator.engine.state.columns import leading, lowest
+from allocator.protocol.specs.request import RequestTemplate
 
 _LENGTHS = 64, 512  # the longer that a run has lasted, the longer its list
 _LONG_RUN = 4
 
 
+class _Booked(Struct):
+    """Not its context, which holds the state: in a cycle, a pool that is dropped would keep its memory."""
+
+    template: RequestTemplate
+    demand: tuple[tuple[str, int], ...]
+    members: int
+    is_new: bool
+
+
 class Shortlist:
     def __init__(self) -> None:
-        self._last: SchedulingContext | None = None  # the last unit booked
-        self._version = -1  # of the state, just after that
+        self._last: _Booked | None = None
+        self._version = -1  # of the state, just after it was booked
         self._rest: list[int] = []  # rows, best last
         self._relaxed: dict[int, list[str]] = {}  # the rules that they relax, if any
         self._served: SchedulingContext | None = None  # the unit in hand, if its host came from the list
@@ -74,24 +85,23 @@ class Shortlist:
         return True
 
     def booked(self, ctx: SchedulingContext) -> None:
-        self._last, self._version = ctx, ctx.state.version
+        self._last, self._version = _Booked(ctx.template, ctx.demand, len(ctx.ids), _is_new(ctx)), ctx.state.version
         if self._served is not ctx:
             self._rest.clear()
+        self._served = None
 
 
-def _are_one_size(one: SchedulingContext, other: SchedulingContext) -> bool:
-    if one.demand != other.demand or len(one.ids) != len(other.ids) or one.spec != other.spec:
+def _are_one_size(ctx: SchedulingContext, last: _Booked) -> bool:
+    if ctx.demand != last.demand or len(ctx.ids) != last.members or ctx.spec != last.template.spec:
         return False
-    state = one.state
-    if one.spec.constraints or state.policy.constraints or one.spec.owner in state.affinity.topologies:
+    state = ctx.state
+    if ctx.spec.constraints or state.policy.constraints or ctx.spec.owner in state.affinity.topologies:
         return False
-    return _is_plain(one) and _is_plain(other)
+    return last.is_new and _is_new(ctx) and not (holdings.asked_for(ctx.template) or holdings.asked_for(last.template))
 
 
-def _is_plain(ctx: SchedulingContext) -> bool:
-    """It is new, and asks for nothing but amounts."""
-    has_a_past = ctx.unit is not None or ctx.job is not None or ctx.rejected or ctx.source or ctx.staying or ctx.pin
-    return not (has_a_past or holdings.asked_for(ctx.template))
+def _is_new(ctx: SchedulingContext) -> bool:
+    return ctx.unit is None and ctx.job is None and not (ctx.rejected or ctx.source or ctx.staying or ctx.pin)
 
 
 def _ranks_by_spread(ctx: SchedulingContext) -> bool:

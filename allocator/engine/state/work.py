@@ -1,7 +1,8 @@
 """What the event in hand has cost so far. Work is counted, not timed; a step is about a microsecond.
 
 Whatever takes time by the size of a request or a pool calls `spend` first. Count from the state and the request
-alone, never from a cache or from row numbers, so that a loaded pool counts the same.
+alone, never from a cache or from row numbers, so that a loaded pool counts the same. The exception is a unit that the
+shortlist serves, which pays for no filtering; so an entry records where it paused, and whether it was refused.
 """
 
 from collections.abc import Hashable
