@@ -4,7 +4,8 @@ A chunk is a MessagePack list of [name, piece], so small pools share a round tri
 since one instance is much like the next.
 """
 
-from collections.abc import Iterable, Iterator
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
 
 import cramjam
 import msgspec
@@ -14,20 +15,38 @@ from allocator.engine.pool import JournalError
 Piece = tuple[str, bytes]
 
 _CHUNK_BYTES = 512 * 1024
+_REST = 2  # times as long as a piece took to encode, before the next
+_SHORT = 0.0005  # seconds, which call for no rest
 _pieces = msgspec.msgpack.Decoder(list[Piece])
 
 
-def group(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    """The pieces of each chunk."""
-    chunk, size = [], 0
-    for piece in pieces:
-        chunk.append(piece)
-        size += len(piece[1])
-        if size >= _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+class Packer:
+    """Encodes pieces into chunks as they are read.
+
+    While `is_gentle`, it rests after each piece: a transaction is many small steps, and each would wait for a chunk.
+    """
+
+    def __init__(self, pieces: Iterable[Piece], is_gentle: Callable[[], bool] | None = None) -> None:
+        self._pieces, self._is_gentle = pieces, is_gentle
+        self.seconds = 0.0  # that encoding has taken
+
+    async def __aiter__(self) -> AsyncIterator[tuple[list[Piece], bytes]]:
+        """Each chunk, after its pieces."""
+        now = asyncio.get_running_loop().time
+        group, size, resumed = [], 0, now()
+        for piece in self._pieces:
+            group.append(piece)
+            size += len(piece[1])
+            chunk = pack(group) if size >= _CHUNK_BYTES else None
+            self.seconds += (took := now() - resumed)
+            if chunk:
+                yield group, chunk
+                group, size = [], 0
+            elif took > _SHORT and self._is_gentle and self._is_gentle():
+                await asyncio.sleep(_REST * took)
+            resumed = now()
+        if group:
+            yield group, pack(group)
 
 
 def pack(pieces: list[Piece]) -> bytes:

@@ -1,7 +1,6 @@
 """Writing a checkpoint to its topic."""
 
-import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -17,12 +16,13 @@ from allocator.services.topics import Topics
 class Capture:
     """The pools as they stand when this is made. They may change while it is written."""
 
-    def __init__(self, pools: Pools, plugins: dict[str, dict[str, int]], time: float) -> None:
+    def __init__(
+        self, pools: Pools, plugins: dict[str, dict[str, int]], time: float, is_gentle: Callable[[], bool] | None = None
+    ) -> None:
         self.heads = {name: PoolHead(pool.seq, pool.hash, pool.clock) for name, pool in pools.pools.items()}
-        self.pieces: Iterator[chunks.Piece] = pools.pieces()
+        self.chunks = chunks.Packer(pools.pieces(), is_gentle)
         self.plugins, self.time = dict(plugins), time
         self.size = 0  # once it is written
-        self.seconds = 0.0  # that encoding it took
 
 
 class Writer(Checkpoints):
@@ -35,16 +35,11 @@ class Writer(Checkpoints):
         anchor = manifest.digest(await self.value_at(self._topics.journal, published.journal_offset - 1))
         written: list[Chunk] = []
         spans: dict[str, tuple[int, int]] = {}
-        now = asyncio.get_running_loop().time
-        resumed = now()
-        for index, pieces in enumerate(chunks.group(capture.pieces)):
+        async for pieces, chunk in capture.chunks:
             for name in map(pool_of, pieces):
-                spans[name] = spans.get(name, (index,))[0], index
-            chunk = chunks.pack(pieces)
-            capture.seconds += now() - resumed
+                spans[name] = spans.get(name, (len(written),))[0], len(written)
             capture.size += len(chunk)
             written.append(await self._append_chunk(chunk))
-            resumed = now()
         checkpoint = Checkpoint(
             time=capture.time,
             mark=published,

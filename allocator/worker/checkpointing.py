@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import NoReturn
 
 import structlog
@@ -40,7 +40,7 @@ class Checkpointer:
         self._time = self._trimmed = 0.0
         self._trouble: str | None = None
 
-    def capture_if_due(self, patience: int) -> Capture | None:
+    def capture_if_due(self, patience: int, is_gentle: Callable[[], bool]) -> Capture | None:
         """Call it as a batch closes, and pass what it gives to `published`. `patience` multiplies the least journal."""
         state, now = self._state, self._assignment.clock()
         least = max(patience * self._assignment.tuning.checkpoint_bytes, 2 * self._size)
@@ -49,7 +49,7 @@ class Checkpointer:
         if state.journal_bytes - self._journal_bytes < least and now - self._time < self._interval:
             return None
         self._ready, self._journal_bytes = False, state.journal_bytes
-        return Capture(state, state.plugins, now)
+        return Capture(state, state.plugins, now, is_gentle)
 
     def published(self, capture: Capture, mark: Watermark) -> None:
         self._captures.put_nowait((capture, mark))
@@ -95,7 +95,7 @@ class Checkpointer:
                 await retention.prune(writer, self._assignment.retention, self._assignment.clock())
         self._trouble = None
         if taken:
-            await self._rest(_REST * taken[0].seconds)
+            await self._rest(_REST * taken[0].chunks.seconds)
             self._ready = True
 
     async def _rest(self, seconds: float) -> None:

@@ -224,7 +224,7 @@ class BatchLoop:
                     raise RuntimeError("the open batch is incomplete")
                 patience = _PUT_OFF if self._is_behind else 1
                 batch, head, snapshot = self._batch, self._state.head, self._snapshot_if_due(patience)
-                capture = None if self._unpublished else self._checkpointer.capture_if_due(patience)
+                capture = None if self._unpublished else self._checkpointer.capture_if_due(patience, self._keeps_up)
                 self._batch = Batch(self._assignment)
                 self._has_work.clear()
                 self._moved_on.set()
@@ -251,7 +251,11 @@ class BatchLoop:
         if busy or not snapshots.is_due(self._state, patience * self._assignment.tuning.least_tail_bytes):
             return None
         self._writing_snapshot = True
-        return snapshots.Snapshot(self._state)
+        return snapshots.Snapshot(self._state, self._keeps_up)
+
+    def _keeps_up(self) -> bool:
+        """Then replies come first. Under a backlog they wait anyway, and a slow snapshot would lengthen the tail."""
+        return not self._is_behind
 
     async def _write_snapshots(self) -> NoReturn:
         while True:

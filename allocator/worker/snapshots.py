@@ -7,6 +7,7 @@ written, so a snapshot never holds an event that Kafka will deliver again.
 import asyncio
 import secrets
 import zlib
+from collections.abc import Callable
 
 from allocator.checkpoints import chunks
 from allocator.engine.pool import JournalError
@@ -25,9 +26,9 @@ def is_due(state: PartitionState, least_tail_bytes: int) -> bool:
 class Snapshot:
     """The state as it stands when this is made. It may change while it is written."""
 
-    def __init__(self, state: PartitionState) -> None:
+    def __init__(self, state: PartitionState, is_gentle: Callable[[], bool] | None = None) -> None:
         self._state = state
-        self._pieces = state.pieces()
+        self._chunks = chunks.Packer(state.pieces(), is_gentle)
         self._plugins = dict(state.plugins)
         state.tail_bytes = 0
 
@@ -38,15 +39,12 @@ class Snapshot:
 
     async def draft(self, ledger: Ledger, published: Watermark) -> tuple[str, Manifest]:
         """Write the chunks. Gives the draft's token, and its manifest."""
-        token, now = secrets.token_hex(8), asyncio.get_running_loop().time
+        token = secrets.token_hex(8)
         count = size = checksum = 0
-        spent, resumed = 0.0, now()
-        for chunk in map(chunks.pack, chunks.group(self._pieces)):
-            spent += now() - resumed
+        async for _, chunk in self._chunks:
             await ledger.write_chunk(token, count, chunk)
-            resumed = now()
             count, size, checksum = count + 1, size + len(chunk), zlib.crc32(chunk, checksum)
-        self._state.snapshot_after = now() + _REST * spent
+        self._state.snapshot_after = asyncio.get_running_loop().time() + _REST * self._chunks.seconds
         return token, Manifest(mark=published, chunks=count, size=size, checksum=checksum, plugins=self._plugins)
 
 

@@ -26,7 +26,7 @@ from allocator.protocol.specs.placement import PlacementSpec
 
 SNAPSHOT_FORMAT = 2
 
-_CHUNK_BYTES = 512 * 1024
+_CHUNK_BYTES = 32 * 1024  # nothing else runs while one is encoded
 _RUN = 512  # replicas, at most
 
 
