@@ -30,6 +30,7 @@ from allocator.services.reader import Reader
 from allocator.worker import metrics, snapshots
 from allocator.worker.assignment import Assignment
 from allocator.worker.partition_state import PartitionState, filing
+from allocator.worker.reading import fetches
 from allocator.worker.rebuilding import Rebuild, install, locks_of
 from allocator.worker.tasks import Pace
 
@@ -243,12 +244,10 @@ class _Recovery:
                 return
             raise Fenced("the journal was trimmed while the partition was loading")
         joiner = Joiner()
-        while offset < kept.stop:
-            fetched = await self._reader.fetch(self._topics.journal, self._partition, offset)
-            for record in fetched.records:
+        async for records in fetches(self._reader, self._topics.journal, self._partition, range(offset, kept.stop)):
+            for record in records:
                 if (entry := joiner.add(record.value, record.headers)) is not None:
                     yield entry, record
-            offset = fetched.next_offset
         joiner.finish()
 
     async def _rebuild(self, entries: list[bytes], locks: list[LockChange]) -> None:

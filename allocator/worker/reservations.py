@@ -12,6 +12,7 @@ from allocator.services.errors import ServiceError, Unreachable
 from allocator.services.reader import Reader
 from allocator.worker.assignment import Assignment
 from allocator.worker.publisher import Outgoing, Publisher
+from allocator.worker.reading import fetches
 from allocator.worker.recovery import Recovered
 
 
@@ -80,11 +81,8 @@ async def _lists_all(assignment: Assignment, reader: Reader, recovered: Recovere
 
 async def _keys(assignment: Assignment, reader: Reader, kept: range) -> set[bytes]:
     keys: set[bytes] = set()
-    offset = kept.start
-    while offset < kept.stop:
-        fetched = await reader.fetch(assignment.topics.reservations, assignment.partition, offset)
-        for record in fetched.records:
+    async for records in fetches(reader, assignment.topics.reservations, assignment.partition, kept):
+        for record in records:
             if record.key is not None:
                 (keys.discard if record.value is None else keys.add)(record.key)
-        offset = fetched.next_offset
     return keys

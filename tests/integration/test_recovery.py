@@ -93,6 +93,25 @@ async def test_a_redis_put_back_to_an_entry_that_was_since_decided_otherwise_is_
     await assert_the_port_is_still_booked(service)
 
 
+async def test_a_transaction_that_hangs_in_the_journal_is_named_until_it_is_aborted(service, monkeypatch):
+    monkeypatch.setattr("allocator.worker.reading.OPEN_SECONDS", 1)
+    await book_the_port(service)
+    async with started(transactional_producer(service.settings, 99, 60), service.settings) as stranger:
+        await stranger.begin_transaction()
+        await stranger.send_and_wait(service.topics.journal, b"{}", partition=service.home)
+        worker = Worker(service.settings)
+        running = asyncio.create_task(worker.run())
+        try:
+            await until(
+                lambda: any("stays open at offset" in (each.cause or "") for each in worker.statuses().values())
+            )
+            await stranger.abort_transaction()
+            assert kinds(await service.ask(reserve("second", PORT))) == ["FailedToAllocate"]
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+
+
 async def test_a_journal_topic_that_the_broker_compresses_rebuilds_redis(service, store):
     zstd = ConfigEntry("compression.type", "zstd", incremental_operation=AlterConfigOpType.SET)
     topic = ConfigResource("topic", service.topics.journal, incremental_configs=[zstd])
