@@ -5,7 +5,7 @@ import resource
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 from statistics import median
 from typing import NamedTuple
@@ -47,12 +47,17 @@ def main(entries: int, times: int, hosts: int, rounds: int) -> None:
     with rig(warm_up=0) as made, made.service() as service:
         events, written = traffic(hosts), 0
         for size in (entries, entries * times):
-            while written < size:
-                batch = list(islice(events, min(AT_ONCE, size - written)))
-                service.drain(batch)
-                written += len(batch)
-                click.echo(f"Wrote {written:,} entries", err=True)
-            columns[size] = measure(made, service, hosts, batch, rounds)
+            # A cold start costs more the further back the last checkpoint is, so each round is at another distance.
+            colds, step = [], entries // (2 * rounds)
+            for stop in range(size - (rounds - 1) * step, size + 1, step):
+                while written < stop:
+                    batch = list(islice(events, min(AT_ONCE, stop - written)))
+                    service.drain(batch)
+                    written += len(batch)
+                    click.echo(f"Wrote {written:,} entries", err=True)
+                colds.append(measure_cold(service, batch))
+            columns[size] = {name: median_of(each[name] for each in colds) for name in colds[0]}
+            columns[size] |= measure_warm(made, service, hosts, batch, rounds)
     young, old = columns.values()
     sizes = " | ".join(f"{size:,} entries" for size in columns)
     click.echo(f"| seconds (of CPU), at | {sizes} | ratio |\n|---|---|---|---|")
@@ -71,25 +76,34 @@ def traffic(hosts: int) -> Iterator[bytes]:
         yield from workloads.churn([number], held)
 
 
-def measure(made: Rig, service: Service, hosts: int, latest: list[bytes], rounds: int) -> dict[str, Cost]:
-    recent = next(each for each in map(json.loads, reversed(latest[:-100] or latest)) if each["type"] == "reserve")
+def recent_reserve(latest: list[bytes]) -> str:
+    return next(each for each in map(json.loads, reversed(latest[:-100] or latest)) if each["type"] == "reserve")["id"]
 
+
+def median_of(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(median, zip(*costs, strict=True)))
+
+
+def measure_cold(service: Service, latest: list[bytes]) -> dict[str, Cost]:
     def cold(*arguments: str) -> Cost:
         with tempfile.TemporaryDirectory() as cache:
             return timed(service, cache, *arguments)
 
-    def middle(run: Callable[..., Cost], *arguments: object) -> Cost:
-        return Cost(*map(median, zip(*(run(*arguments) for _ in range(rounds)), strict=True)))
-
-    figures = {
-        "`status`, no cache": middle(cold, "status"),
-        "`explain` of a recent event, no cache": middle(cold, "explain", recent["id"]),
+    return {
+        "`status`, no cache": cold("status"),
+        "`explain` of a recent event, no cache": cold("explain", recent_reserve(latest)),
     }
+
+
+def measure_warm(made: Rig, service: Service, hosts: int, latest: list[bytes], rounds: int) -> dict[str, Cost]:
+    def middle(run: Callable[..., Cost], *arguments: object) -> Cost:
+        return median_of(run(*arguments) for _ in range(rounds))
+
     with tempfile.TemporaryDirectory() as cache:
         history = ("history", "--host", "host-00000")
-        figures["filling the store, once"] = timed(service, cache, *history)
+        figures = {"filling the store, once": timed(service, cache, *history)}
         questions = {
-            "`explain` of a recent event": ("explain", recent["id"]),
+            "`explain` of a recent event": ("explain", recent_reserve(latest)),
             "`explain` of an early event": ("explain", f"e{hosts * (1 + PER_HOST) - 1}"),
             "`history` of a host": history,
             "`history` of an instance": ("history", "--instance", "i0"),
