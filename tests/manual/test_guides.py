@@ -13,7 +13,7 @@ from tests.manual.pages import ROOT, page
 from tests.remote.conftest import through
 from tests.services.process import free_port
 from tests.services.servers import Servers
-from tests.services.workers import environment
+from tests.services.workers import environment, run_allocator
 
 __all__ = ["service"]
 
@@ -41,6 +41,8 @@ def test_sharing_a_gpu_cluster(tmp_path):
     "name", ["producers", "agents", "topics", "planning", "auditors", "console", "devices", "usage"]
 )
 def test_a_guide_through_kafka(name, service, tmp_path):
+    if name == "auditors":  # it exports a live pool, and must not depend on another guide having made one
+        run_allocator(service, "send", str(ROOT / "examples" / "demo.jsonl"))
     follow(page(name), environment(service), tmp_path)
 
 
